@@ -1,0 +1,1 @@
+"""Futures, promises, completions, personas and waiting. Knows no ranks and no bytes."""

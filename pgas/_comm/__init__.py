@@ -1,0 +1,1 @@
+"""Endpoints, messages, serialisation, remote invocation, protocols and fences."""

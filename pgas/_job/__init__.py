@@ -1,0 +1,1 @@
+"""Builds a rank out of the layers below, and takes it down."""

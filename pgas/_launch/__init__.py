@@ -1,0 +1,1 @@
+"""pgas-run, pgas-info and spawn."""
