@@ -1,0 +1,34 @@
+/* What the files of pgas_transports._native share. _native.pyi documents the Python side. */
+#ifndef PGAS_NATIVE_H
+#define PGAS_NATIVE_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "ring.h"
+
+#define MAX_HEAD (32 * 1024)
+
+enum kind {
+    PLAIN,    /* A head without a body. */
+    OPENING,  /* A body's size as a uint64_t, then its head. */
+    FRAGMENT, /* The next piece of the sender's open body. */
+};
+
+/* One rank's ring and bell, as this process sees them. */
+typedef struct {
+    PyObject_HEAD
+    Ring *ring;
+    uint64_t seen_head;
+    int bell;
+    int sender;
+    char queued;
+    char gone;
+} Outbox;
+
+void outbox_wake(Outbox *outbox);
+
+extern PyTypeObject OutboxType, InboxType;
+extern PyMethodDef atomic_functions[];
+
+#endif
