@@ -1,5 +1,7 @@
 """The library's own exceptions."""
 
+import sys
+
 
 class PgasError(Exception):
     """The base of every exception class that `pgas` defines."""
@@ -51,6 +53,12 @@ class RemoteError(PgasError):
 
 def no_job(call: str) -> ProgressError:
     """The error for `call` being made outside a job."""
+    asyncio = sys.modules.get("asyncio")
+    if asyncio is not None and asyncio._get_running_loop() is not None:
+        return ProgressError(
+            f"{call} needs an open job, and pgas runs on trio, not asyncio; start the program "
+            "with pgas.run(main), or from a notebook with pgas.spawn(main, n)"
+        )
     return ProgressError(
         f"{call} needs an open job, and this process has none; call it from an async function "
         "that pgas.run(main) runs, or inside `async with pgas.init():` "

@@ -1,0 +1,118 @@
+"""Passes of progress, and the ways to wait that keep the thread: spinning and blocking."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from os import sched_yield
+from time import monotonic
+
+from trio.lowlevel import disable_ki_protection, enable_ki_protection
+
+from .._errors import no_job
+from .persona import Persona, ThreadState, local
+from .runtime import Sleeper, runtime
+
+SPIN = 50e-6
+"""How long to poll before doing anything dearer: a few network round trips."""
+
+PATIENCE = 400e-6
+"""How long after the last sign of life to go to sleep: a few times the cost of being woken."""
+
+
+@enable_ki_protection
+def user_pass(thread: ThreadState) -> bool:
+    """One pass of user-level progress. Returns whether anything happened."""
+    moved = runtime.poll()
+    for persona in thread.personas:
+        persona._tick += 1
+        if persona._queue:
+            run_queue(thread, persona)
+            moved = True
+    return moved
+
+
+@disable_ki_protection
+def run_queue(thread: ThreadState, persona: Persona) -> None:
+    """Run what is queued now. What that queues in turn waits for the next pass."""
+    queue = persona._queue
+    visiting = persona is not thread.current
+    if visiting:
+        thread.stack.append(persona)
+        thread.current = persona
+    thread.in_callback = True
+    try:
+        for _ in range(len(queue)):
+            fn, argument = queue.popleft()
+            fn(argument)
+    except BaseException as error:
+        # Whatever has someone to report to has caught its own exceptions.
+        runtime.fail(error)
+        raise
+    finally:
+        thread.in_callback = False
+        if visiting:
+            thread.pop(persona)
+
+
+def spin(thread: ThreadState, done: Callable[[], object], seconds: float) -> bool:
+    """Make passes until `done()` or for `seconds`. Returns whether any of them found work."""
+    moved = False
+    deadline = monotonic() + seconds
+    while True:
+        if user_pass(thread):
+            moved = True
+        elif runtime.crowded:
+            sched_yield()
+        if done() or not thread.next_turn or monotonic() >= deadline:
+            return moved
+
+
+def new_sleeper() -> Sleeper:
+    if runtime.poller is None:
+        raise no_job("waiting")
+    return Sleeper(runtime.poller)
+
+
+@contextmanager
+def armed(thread: ThreadState, sleeper: Sleeper) -> Iterator[float]:
+    """Announce sleep, giving its longest time. The body must look for work once more first."""
+    longest = sleeper.arm()
+    thread.sleepers.append(sleeper)
+    try:
+        yield longest
+    finally:
+        with suppress(ValueError):  # Being woken removes it.
+            thread.sleepers.remove(sleeper)
+        sleeper.disarm()
+
+
+def block(done: Callable[[], object], *, user: bool = False, patience: float = PATIENCE) -> None:
+    """Keep the thread until `done()`, making user-level progress or only internal progress.
+
+    Another thread that makes `done()` true must wake this one, as every poll that moves does.
+    """
+    thread = local.thread
+    sleeper = None
+
+    def step() -> bool:
+        return user_pass(thread) if user else runtime.poll()
+
+    last_moved = monotonic()
+    while True:
+        moved = step()
+        if done():
+            return
+        if moved:
+            last_moved = monotonic()
+            continue
+        quiet = monotonic() - last_moved
+        if quiet >= patience:
+            sleeper = sleeper or new_sleeper()
+            with armed(thread, sleeper) as longest:
+                if step():
+                    last_moved = monotonic()
+                elif not done():
+                    sleeper.sleep(longest)
+        elif runtime.crowded or quiet > SPIN:
+            sched_yield()

@@ -1,0 +1,203 @@
+"""Personas, the queues from which callbacks run, and the threads that hold them."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
+
+from .._errors import ProgressError, no_job
+from .runtime import Sleeper, runtime
+
+if TYPE_CHECKING:
+    from .future import Future
+
+T = TypeVar("T")
+
+_handover = threading.Lock()
+
+
+class Persona:
+    """An identity that owns completions and LPCs, and is held by at most one thread at a time.
+
+    Each thread has a default persona. `with persona:` makes another one current; the thread's
+    user-level progress then serves both.
+    """
+
+    __module__ = "pgas"
+    __slots__ = ("_name", "_queue", "_sent", "_thread", "_tick")
+
+    def __init__(self) -> None:
+        self._name = f"at {id(self):#x}"
+        self._queue: deque[tuple[Callable[[Any], object], Any]] = deque()
+        self._thread: ThreadState | None = None
+        self._tick = 0  # How many passes of user-level progress have begun.
+        self._sent = False  # Whether it has sent anything since the network was last found idle.
+
+    def __repr__(self) -> str:
+        holder = "free" if self._thread is None else f"held by thread {self._thread.name!r}"
+        return f"<pgas.Persona {self._name}, {holder}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise TypeError("a Persona belongs to its process, and cannot be sent to another rank")
+
+    def __enter__(self) -> Self:
+        local.thread.push(self)
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        local.thread.pop(self)
+
+    @overload
+    def lpc(self, fn: Callable[..., Future[T]], *args: Any) -> Future[T]: ...
+    @overload
+    def lpc(self, fn: Callable[..., T], *args: Any) -> Future[T]: ...
+    def lpc(self, fn: Callable[..., Any], *args: Any) -> Future[Any]:
+        """Run `fn(*args)` in this persona's next user-level progress; a future of its result.
+
+        The future belongs to the caller's persona. Any thread may call this.
+        """
+        from .future import Future, announce, call_into  # Futures are built on personas.
+
+        require_callable("lpc", fn)
+        caller = local.thread.current
+        result: Future[Any] = Future(caller)
+
+        def run(_: None) -> None:
+            outcome: Future[Any] = Future(self)
+            outcome._when_ready(lambda _: caller._post(result._follow, outcome))
+            announce(call_into(outcome, fn, *args))
+
+        self._post(run, None)
+        return result
+
+    def lpc_ff(self, fn: Callable[..., object], *args: Any) -> None:
+        """As `lpc`, with no result. An exception from `fn` ends the job."""
+        require_callable("lpc_ff", fn)
+        self._post(lambda _: fn(*args), None)
+
+    def _post(self, fn: Callable[[Any], object], argument: Any) -> None:
+        """Have `fn(argument)` run in this persona's next pass. Safe from any thread."""
+        self._queue.append((fn, argument))
+        # A thread lists its sleeper and then looks at the queue, so one of us sees the other.
+        thread = self._thread
+        if thread is not None and thread.sleepers:
+            thread.wake()
+
+
+class ThreadState:
+    """One thread's personas, and the state of its waiting."""
+
+    __slots__ = (
+        "current",
+        "home",
+        "in_callback",
+        "listeners",
+        "name",
+        "next_turn",
+        "personas",
+        "sleepers",
+        "spun_in_vain",
+        "stack",
+    )
+
+    def __init__(self) -> None:
+        self.name = threading.current_thread().name
+        self.home = Persona()
+        self.home._name = "default"
+        self.stack: list[Persona] = []
+        self.current = self.home
+        self.personas: tuple[Persona, ...] = ()
+        """The stack without repeats."""
+        self.in_callback = False
+        self.sleepers: list[Sleeper] = []
+        """Those that are armed and have not been woken."""
+        self.listeners = 0
+        """How many of its trio tasks rely on the pump for user-level progress."""
+        self.next_turn = 0.0
+        """When an await must next let trio run other tasks; 0 if one is known to be waiting."""
+        self.spun_in_vain = False
+        """Whether the last spin timed out, with no await satisfied since."""
+        self.push(self.home)
+
+    def push(self, persona: Persona) -> None:
+        with _handover:
+            if persona._thread not in (None, self):
+                fix = (
+                    "call pgas.liberate_master_persona() there first"
+                    if persona is runtime.master
+                    else "let that thread leave its `with` block first, or use persona.lpc"
+                )
+                raise ProgressError(f"thread {self.name!r} cannot take {persona!r}; {fix}")
+            persona._thread = self
+        self.stack.append(persona)
+        self._restack()
+        self.wake()  # The newcomer may have work queued.
+
+    def pop(self, persona: Persona) -> None:
+        """Remove the latest entry of `persona`: trio tasks may leave their blocks in any order."""
+        for index in reversed(range(1, len(self.stack))):
+            if self.stack[index] is persona:
+                del self.stack[index]
+                self._restack()
+                if persona not in self.stack:
+                    persona._thread = None
+                return
+
+    def _restack(self) -> None:
+        self.current = self.stack[-1]
+        self.personas = tuple(dict.fromkeys(self.stack))
+
+    def wake(self) -> None:
+        """End this thread's sleep. Safe from any thread."""
+        while self.sleepers:
+            try:
+                self.sleepers.pop().ring()
+            except IndexError:  # Another thread got there first.
+                return
+
+
+class _Local(threading.local):
+    def __init__(self) -> None:
+        self.thread = ThreadState()
+
+
+local = _Local()
+
+
+def require_callable(call: str, fn: object) -> None:
+    if not callable(fn):
+        if hasattr(fn, "cr_code") and hasattr(fn, "close"):
+            fn.close()  # Spares the user a second, less helpful, "never awaited" warning.
+        raise TypeError(
+            f"{call} needs a function, but got {fn!r}; pass the function itself, without calling it"
+        )
+
+
+def master_persona() -> Persona:
+    """The persona that receives RPCs and starts collectives."""
+    if runtime.master is None:
+        raise no_job("master_persona()")
+    return runtime.master
+
+
+def current_persona() -> Persona:
+    """The persona to which operations that this thread starts now will report."""
+    return local.thread.current
+
+
+def liberate_master_persona() -> None:
+    """Release the master persona, so that another thread can take it with `with`."""
+    master, thread = master_persona(), local.thread
+    if master._thread is not thread:
+        raise ProgressError(f"thread {thread.name!r} cannot liberate {master!r}: it isn't its own")
+    if thread.in_callback:
+        raise ProgressError("the master persona cannot be liberated from inside a callback")
+    while master._thread is thread:
+        thread.pop(master)
+
+
+def in_progress() -> bool:
+    """Whether the caller is inside a callback or a plain RPC handler, where it must not wait."""
+    return local.thread.in_callback

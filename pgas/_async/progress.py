@@ -1,0 +1,108 @@
+"""The user's ways to make progress."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from time import monotonic
+from typing import Literal
+
+from .._errors import no_job
+from .passes import PATIENCE, SPIN, block, spin, user_pass
+from .persona import ThreadState, local, require_callable
+from .runtime import Poller, runtime
+from .waiting import TURN, Pump, give_turn, require_outside_callback, require_trio
+
+_NAP = 0.0009  # trio rounds its sleeps up to a whole millisecond.
+
+
+def progress(level: Literal["user", "internal"] = "user") -> None:
+    """Make one bounded pass of progress, without blocking.
+
+    At `level="internal"` it only moves data. Inside a callback it does nothing.
+    """
+    if level not in ("user", "internal"):
+        raise ValueError(f"progress level must be 'user' or 'internal', not {level!r}")
+    thread = local.thread
+    if thread.in_callback:
+        return
+    if level == "user":
+        user_pass(thread)
+    else:
+        runtime.poll()
+
+
+async def checkpoint() -> None:
+    """Make one pass of progress, and give other trio tasks a turn. For long compute loops."""
+    progress()
+    await give_turn(local.thread)
+
+
+async def until(predicate: Callable[[], object]) -> None:
+    """Make progress until `predicate()` is true, looking at least every millisecond."""
+    require_callable("until", predicate)
+    _poller("until")
+    thread = local.thread
+    require_outside_callback(thread, "wait")
+    tracer = runtime.tracer
+    began = tracer.now() if tracer else 0.0
+    try:
+        await _until(thread, predicate)
+    finally:
+        if tracer:
+            tracer.span("wait", "until", began)
+
+
+async def _until(thread: ThreadState, predicate: Callable[[], object]) -> None:
+    satisfied = False
+
+    def look() -> bool:
+        nonlocal satisfied  # Remembered, because the predicate need not stay true.
+        satisfied = bool(predicate())
+        return satisfied
+
+    last_moved = monotonic()
+    while True:
+        patient = monotonic() - last_moved < PATIENCE
+        if spin(thread, look, SPIN if patient else 0.0):
+            last_moved = monotonic()
+        elif not satisfied and not patient:
+            require_trio("until")
+            if await Pump.current().nap(_NAP):
+                last_moved = monotonic()
+            thread.next_turn = monotonic() + TURN
+            continue
+        if not satisfied or monotonic() >= thread.next_turn:
+            await give_turn(thread)
+        if satisfied:
+            return
+
+
+@asynccontextmanager
+async def background_progress() -> AsyncIterator[None]:
+    """Keep user-level progress going while the body awaits things other than `pgas`."""
+    _poller("background_progress")
+    require_trio("background_progress")
+    with Pump.current().listening():
+        yield
+
+
+def progress_required() -> bool:
+    """Whether the current persona has started anything that won't leave without more progress."""
+    poller = _poller("progress_required")
+    persona = local.thread.current
+    if persona._sent and not poller.holds_outgoing():
+        persona._sent = False
+    return persona._sent
+
+
+def discharge() -> None:
+    """Make internal progress until `progress_required()` is false."""
+    if progress_required():
+        block(lambda: not progress_required())
+
+
+def _poller(call: str) -> Poller:
+    if runtime.poller is None:
+        raise no_job(call)
+    return runtime.poller

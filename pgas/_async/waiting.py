@@ -1,0 +1,224 @@
+"""Waiting under trio.
+
+An `await` polls for itself at first. If that isn't enough it parks, and its thread's *pump* polls
+on behalf of every parked task, and sleeps when the network is quiet. With nobody parked, the pump
+makes only internal progress.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from os import sched_yield
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+import trio
+from trio.lowlevel import Abort, RunVar, Task, enable_ki_protection
+
+from .._errors import ProgressError, no_job
+from .passes import PATIENCE, SPIN, armed, new_sleeper, spin, user_pass
+from .persona import ThreadState, local
+from .runtime import runtime
+
+if TYPE_CHECKING:
+    from .future import Future
+
+TURN = 0.002
+"""How long awaits that never have to park may keep other trio tasks waiting."""
+
+_pump: RunVar[Pump | None] = RunVar("pgas pump", default=None)
+
+
+class Pump:
+    """The trio task that makes progress for one thread while its other tasks wait."""
+
+    def __init__(self) -> None:
+        self.thread = local.thread
+        self.parked: dict[Task, Future[Any] | None] = {}
+        self._napping: set[Task] = set()
+        self._sleeper = new_sleeper()
+        self._scope = trio.CancelScope()
+        self._poller = runtime.poller
+        self._last_moved = 0.0
+        trio.lowlevel.spawn_system_task(self._run, name="pgas pump")
+
+    @classmethod
+    def current(cls) -> Pump:
+        """This trio run's pump for the open job, started on first use."""
+        pump = _pump.get()
+        if pump is None or pump._poller is not runtime.poller:
+            pump = cls()
+            _pump.set(pump)
+        return pump
+
+    def stop(self) -> None:
+        self._scope.cancel()
+        _pump.set(None)
+
+    async def _run(self) -> None:
+        try:
+            with self._scope:
+                while runtime.poller is self._poller:
+                    await self._step()
+        except trio.Cancelled:
+            raise
+        except BaseException as error:
+            if runtime.poller is self._poller:
+                runtime.fail(error)
+        finally:
+            self.unpark_all()  # Each finds out why in its own next pass.
+
+    async def _step(self) -> None:
+        thread = self.thread
+        if self._work(SPIN if monotonic() - self._last_moved < PATIENCE else 0.0):
+            self._last_moved = monotonic()
+        elif thread.listeners and monotonic() - self._last_moved < PATIENCE:
+            sched_yield()
+        else:
+            with armed(thread, self._sleeper) as longest:
+                if self._work(0.0):
+                    self._last_moved = monotonic()
+                else:
+                    with trio.move_on_after(longest):
+                        await trio.lowlevel.wait_readable(self._sleeper.fileno())
+                    return
+        await trio.lowlevel.checkpoint()
+
+    def _work(self, seconds: float) -> bool:
+        thread = self.thread
+        if not thread.listeners:
+            return runtime.poll()
+        thread.next_turn = monotonic() + TURN
+        moved = spin(thread, _never, seconds)
+        if moved:
+            for task in list(self._napping):
+                self.unpark(task)
+        return moved
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        """Keep user-level progress going during the body."""
+        self.thread.listeners += 1
+        self.thread.wake()
+        try:
+            yield
+        finally:
+            self.thread.listeners -= 1
+
+    @enable_ki_protection
+    async def park(self, future: Future[Any]) -> None:
+        """Sleep until `future` is ready or the job fails."""
+        task = trio.lowlevel.current_task()
+
+        def wake(_: object) -> None:
+            if local.thread is not self.thread:
+                self.thread.home._post(wake, None)
+            elif self.parked.get(task) is future:
+                self.unpark(task)
+
+        if not future._watch(wake):
+            return
+        self._last_moved = monotonic()
+        self.thread.wake()
+        try:
+            await self._sleep(task, future)
+        finally:
+            future._unwatch(wake)
+
+    @enable_ki_protection
+    async def nap(self, seconds: float) -> bool:
+        """Sleep until a pass finds work, or for `seconds`. Returns whether it was the former."""
+        task = trio.lowlevel.current_task()
+        self._napping.add(task)
+        with trio.move_on_after(seconds) as scope:
+            await self._sleep(task, None)
+        return not scope.cancelled_caught
+
+    async def _sleep(self, task: Task, future: Future[Any] | None) -> None:
+        def abort(_: object) -> Abort:
+            self._forget(task)
+            return Abort.SUCCEEDED
+
+        self.parked[task] = future
+        self.thread.listeners += 1
+        await trio.lowlevel.wait_task_rescheduled(abort)
+
+    def _forget(self, task: Task) -> None:
+        # At once, not when the task next runs: from here on it is not waiting on pgas, so the pump
+        # must run no more user code for its sake.
+        del self.parked[task]
+        self._napping.discard(task)
+        self.thread.listeners -= 1
+
+    def unpark(self, task: Task) -> None:
+        self._forget(task)
+        self.thread.next_turn = 0.0
+        trio.lowlevel.reschedule(task)
+
+    def unpark_all(self) -> None:
+        for task in list(self.parked):
+            self.unpark(task)
+
+
+def _never() -> bool:
+    return False
+
+
+def require_trio(what: str) -> None:
+    if not trio.lowlevel.in_trio_task():
+        raise ProgressError(
+            f"{what} works only under trio, not asyncio or another event loop; start the program "
+            "with pgas.run(main), use pgas.spawn in a notebook, or block with future.wait()"
+        )
+
+
+def require_outside_callback(thread: ThreadState, what: str) -> None:
+    if thread.in_callback:
+        raise ProgressError(
+            f"cannot {what} inside a callback or a plain RPC handler, because progress is "
+            "suspended there; chain with future.then(), return the future, or make the handler "
+            "an `async def`"
+        )
+
+
+async def give_turn(thread: ThreadState) -> None:
+    """Let other trio tasks run, and notice cancellation."""
+    require_trio("awaiting pgas")
+    thread.spun_in_vain = False
+    await trio.lowlevel.checkpoint()
+    thread.next_turn = monotonic() + TURN
+
+
+def try_briefly(thread: ThreadState, future: Future[Any]) -> bool:
+    """The part of an `await` that needs no trio. Returns whether the await is over."""
+    if runtime.poller is None or thread.in_callback:
+        return future.ready()
+    user_pass(thread)
+    if not future.ready():
+        # When the last spin timed out, tasks are probably parking one after another.
+        if thread.spun_in_vain:
+            return False
+        spin(thread, future.ready, SPIN)
+        if not future.ready():
+            thread.spun_in_vain = True
+            return False
+    return monotonic() < thread.next_turn
+
+
+async def finish_waiting(thread: ThreadState, future: Future[Any]) -> None:
+    """The rest of an `await`, once `try_briefly` has not been enough."""
+    if future.ready():
+        await give_turn(thread)
+        return
+    if runtime.poller is None:
+        raise no_job("awaiting a future that is not ready")
+    require_outside_callback(thread, "wait for a future that is not ready")
+    require_trio("awaiting a pgas future")
+    while True:
+        await Pump.current().park(future)
+        if future.ready():
+            break
+        user_pass(thread)  # Raises what ended the job.
+    thread.spun_in_vain = False
+    thread.next_turn = monotonic() + TURN
