@@ -1,0 +1,192 @@
+"""Hands out zeroed blocks of a sparse mapping, keeping all of its own state outside it."""
+
+import contextlib
+import errno
+import itertools
+import mmap
+import threading
+from bisect import bisect_left, bisect_right, insort
+from typing import TypeAlias
+
+import numpy as np
+
+# The first byte, the end of the bytes asked for, and a serial number that tells apart the
+# allocations that have had the same address. A plain tuple, since every pointer pickles one.
+Allocation: TypeAlias = tuple[int, int, int]
+
+# Freed bytes kept resident for reuse: faulting pages back in costs many times a memset.
+RETAINED = 64 << 20
+# The size from which numpy, too, asks for huge pages.
+_HUGE = 4 << 20
+
+
+class Allocator:
+    """Best fit with coalescing over bytes `start` to `stop` of `mapping`, which begin as zeros.
+
+    It is thread-safe, and deterministic: the same calls give the same offsets.
+    """
+
+    def __init__(
+        self, mapping: mmap.mmap, start: int, stop: int, alignment: int, retained: int = RETAINED
+    ) -> None:
+        self.capacity = stop - start
+        self.used = 0
+        self._alignment = alignment
+        self._pages = _Pages(mapping, retained)
+        self._serials = itertools.count(1)
+        self._live: dict[int, Allocation] = {}
+        self._live_starts: list[int] = []
+        self._gaps: list[tuple[int, int]] = []  # (size, start), sorted
+        self._gap_stop: dict[int, int] = {}  # by start
+        self._gap_start: dict[int, int] = {}  # by stop
+        self._add_gap(start, stop)
+        # A finaliser that frees can run in the middle of any method, on the thread that holds the
+        # lock. It finds `_busy` set, and leaves its block in `_freed` for the next call.
+        self._lock = threading.RLock()
+        self._busy = False
+        self._freed: list[Allocation] = []
+
+    def allocate(self, nbytes: int) -> Allocation | None:
+        """A block of `nbytes` zeros, or `None` if no gap is large enough."""
+        size = self._block_size(nbytes)
+        with self._lock:
+            if self._busy:
+                raise RuntimeError("a finaliser or signal handler cannot allocate shared memory")
+            self._busy = True
+            try:
+                self._reclaim()
+                best = bisect_left(self._gaps, (size, 0))
+                if best == len(self._gaps):
+                    return None
+                start = self._gaps[best][1]
+                self._add_gap(start + size, self._remove_gap(start))
+                self._pages.take(start, start + size)
+                self.used += size
+                allocation = self._live[start] = (start, start + nbytes, next(self._serials))
+                insort(self._live_starts, start)
+                return allocation
+            finally:
+                self._busy = False
+
+    def free(self, allocation: Allocation) -> bool:
+        """Frees a block; false if it has been freed already."""
+        with self._lock:
+            if self._live.get(allocation[0]) != allocation:
+                return False
+            self._freed.append(self._live.pop(allocation[0]))
+            if not self._busy:
+                self._busy = True
+                try:
+                    self._reclaim()
+                finally:
+                    self._busy = False
+            return True
+
+    def find(self, offset: int) -> Allocation | None:
+        """The live allocation that holds byte `offset`, or else ends just before it."""
+        with self._lock:
+            after = bisect_right(self._live_starts, offset)
+            allocation = self._live.get(self._live_starts[after - 1]) if after else None
+        return allocation if allocation and offset <= allocation[1] else None
+
+    def largest_gap(self) -> int:
+        """The most bytes that one allocation can get."""
+        with self._lock:
+            return self._gaps[-1][0] if self._gaps else 0
+
+    def _block_size(self, nbytes: int) -> int:
+        # An empty allocation takes a block too, so that it has an address of its own.
+        return -(-max(nbytes, 1) // self._alignment) * self._alignment
+
+    def _reclaim(self) -> None:
+        while self._freed:
+            start, end, _ = self._freed.pop()
+            stop = start + self._block_size(end - start)
+            del self._live_starts[bisect_left(self._live_starts, start)]
+            self.used -= stop - start
+            self._pages.give_back(start, stop)
+            if stop in self._gap_stop:
+                stop = self._remove_gap(stop)
+            if start in self._gap_start:
+                start = self._gap_start[start]
+                self._remove_gap(start)
+            self._add_gap(start, stop)
+
+    def _add_gap(self, start: int, stop: int) -> None:
+        if start < stop:
+            self._gap_stop[start] = stop
+            self._gap_start[stop] = start
+            insort(self._gaps, (stop - start, start))
+
+    def _remove_gap(self, start: int) -> int:
+        stop = self._gap_stop.pop(start)
+        del self._gap_start[stop]
+        del self._gaps[bisect_left(self._gaps, (stop - start, start))]
+        return stop
+
+
+class _Pages:
+    """Knows which free bytes may not be zero, so that fresh pages are never touched."""
+
+    def __init__(self, mapping: mmap.mmap, retained: int) -> None:
+        self._mapping = mapping
+        self._memory = np.frombuffer(mapping, np.uint8)
+        self._retained = retained
+        # The dirty ranges: sorted, and neither overlapping nor adjacent.
+        self._starts: list[int] = []
+        self._stops: list[int] = []
+        self._dirty = 0
+
+    def take(self, start: int, stop: int) -> None:
+        """Makes free bytes ready for use."""
+        for lo, hi in self._forget(start, stop):
+            self._memory[lo:hi] = 0
+        if stop - start >= _HUGE:
+            first = start - start % mmap.PAGESIZE
+            with contextlib.suppress(OSError):  # a kernel without transparent huge pages
+                self._mapping.madvise(mmap.MADV_HUGEPAGE, first, stop - first)
+
+    def give_back(self, start: int, stop: int) -> None:
+        """Takes used bytes back, and returns their pages to the system if the pool is full."""
+        self._dirty += stop - start
+        first = last = bisect_left(self._starts, start)
+        if first and self._stops[first - 1] == start:
+            first -= 1
+            start = self._starts[first]
+        if last < len(self._starts) and self._starts[last] == stop:
+            stop = self._stops[last]
+            last += 1
+        self._starts[first:last] = [start]
+        self._stops[first:last] = [stop]
+        if self._dirty > self._retained:
+            start += -start % mmap.PAGESIZE
+            stop -= stop % mmap.PAGESIZE
+            if start < stop and self._discard(start, stop):
+                self._forget(start, stop)
+
+    def _forget(self, start: int, stop: int) -> list[tuple[int, int]]:
+        """Counts a range as clean, and gives the parts of it that were not."""
+        first, last = bisect_right(self._stops, start), bisect_left(self._starts, stop)
+        if first == last:
+            return []
+        parts = [
+            (max(self._starts[i], start), min(self._stops[i], stop)) for i in range(first, last)
+        ]
+        self._dirty -= sum(hi - lo for lo, hi in parts)
+        edges = ((self._starts[first], start), (stop, self._stops[last - 1]))
+        self._starts[first:last] = [lo for lo, hi in edges if lo < hi]
+        self._stops[first:last] = [hi for lo, hi in edges if lo < hi]
+        return parts
+
+    def _discard(self, start: int, stop: int) -> bool:
+        """Frees whole pages, which then read as zeros; false if the system declines."""
+        for advice in (mmap.MADV_REMOVE, mmap.MADV_DONTNEED):
+            try:
+                self._mapping.madvise(advice, start, stop - start)
+            except OSError as error:
+                # EINVAL marks a private mapping, the only kind that MADV_DONTNEED zeroes.
+                if error.errno != errno.EINVAL:
+                    break
+            else:
+                return True
+        return False
