@@ -16,7 +16,7 @@ _OWN_TRANSPORTS = ("auto", "shm", "tcp", "mpi")
 _UNITS = "KMGT"
 
 
-# A named tuple because importing dataclasses would add a third to the launcher's start-up.
+# A named tuple, because importing dataclasses would slow the launcher's start.
 class Settings(NamedTuple):
     """The value of every setting for one job. `OPTIONS` says what each means."""
 
@@ -35,6 +35,8 @@ class Settings(NamedTuple):
     trace: str | None = None
     rendezvous: str | None = None
     interface: str | None = None
+    join_timeout: float = 120.0
+    full_tracebacks: bool = False
 
 
 def parse_size(text: str) -> int:
@@ -168,6 +170,10 @@ OPTIONS = {option.name: option for option in (
            "a shared directory where ranks that mpiexec or srun started meet", has_flag=False),
     Option("interface", "NAME", str,
            "the network interface for TCP between hosts", has_flag=False),
+    Option("join_timeout", "SECONDS", _seconds,
+           "how long ranks that mpiexec or srun started wait to meet", has_flag=False),
+    Option("full_tracebacks", None, _switch,
+           "keep the frames of pgas and trio in the launcher's reports", has_flag=False),
 )}
 # fmt: on
 

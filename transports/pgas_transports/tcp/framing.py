@@ -109,7 +109,7 @@ class Parser:
             self.gap, self._landed = self._place(self._peer, data[start:body], nbytes)
         except ValueError as error:
             raise FrameError(f"it sent a malformed message: {error}") from error
-        here = min(nbytes, end - body)
+        here: int = min(nbytes, end - body)
         if here:
             self.gap[:here] = data[body : body + here]
         self.filled(here)

@@ -29,8 +29,9 @@ class Shared:
     """Where heads are read to. It holds nothing between reads."""
     backlogged: set[Link] = field(default_factory=set)
     unfinished: set[Link] = field(default_factory=set)
-    gone: set[int] = field(default_factory=set)
-    """Peers that have said goodbye or been reported lost: neither kind is missed again."""
+    left: set[int] = field(default_factory=set)
+    """Peers that have said goodbye, so that failing to reach them is no failure."""
+    lost: set[int] = field(default_factory=set)
 
 
 class Link:
@@ -165,7 +166,7 @@ class Link:
 
     def _ended(self, error: OSError | None) -> None:
         if self._parser.ended:
-            self._shared.gone.add(self.peer)
+            self._shared.left.add(self.peer)
             self._drained = True
             self.leave()
             if self._outbox:
@@ -188,9 +189,9 @@ class Link:
         self._leaving = True
 
     def fail(self, reason: str) -> None:
-        """Finish, and report the peer as lost unless it is known to have gone."""
-        if self.peer not in self._shared.gone:
-            self._shared.gone.add(self.peer)
+        """Finish, and report the peer as lost, once for all of its lanes."""
+        if self.peer not in self._shared.lost:
+            self._shared.lost.add(self.peer)
             self._shared.receiver.lost(self.peer, reason)
         self.finish()
 

@@ -15,7 +15,7 @@ PATIENCE = 30
 """Seconds of silence after which a host is taken to be gone."""
 
 _TCP_INFO = Struct("B x B B 52x I")  # tcpi_state, _retransmits, _probes, _last_ack_recv
-_SYN_SENT = 2
+_SYN_SENT, _CLOSED = 2, 7
 _SYN_RETRIES = 4  # 1 + 2 + 4 + 8 + 16 seconds.
 
 
@@ -38,7 +38,7 @@ def is_silent(sock: socket.socket) -> bool:
     """Whether the other end has been asked repeatedly, and has not answered for `PATIENCE`."""
     info = sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
     state, retransmits, probes, quiet_ms = _TCP_INFO.unpack(info)
-    if state == _SYN_SENT:  # It has never been answered, and gives up by itself.
+    if state in (_SYN_SENT, _CLOSED):  # The socket will report its own failure.
         return False
     # Probes of a full window come up to two minutes apart, so quiet alone proves nothing, and a
     # single probe may still be on its way.

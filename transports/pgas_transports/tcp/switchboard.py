@@ -138,7 +138,7 @@ class Switchboard:
                 _say(sock, caller.proof)
                 link.attach(self._handshakes.pop(link))
             elif step is Step.FAREWELL:
-                self._shared.gone.add(link.peer)
+                self._shared.left.add(link.peer)
                 self._hang_up(link)
                 link.finish()
 
@@ -148,7 +148,7 @@ class Switchboard:
         if contact.hosts != [host]:
             contact.hosts = [other for other in contact.hosts if other != host]
             self._call(link, attempt)
-        elif link.has_only_goodbye:
+        elif link.has_only_goodbye or link.peer in self._shared.left:
             link.finish()
         else:
             hint = "; if it is running, choose a network with PGAS_INTERFACE"

@@ -1,0 +1,25 @@
+"""Ranks that a cluster's own launcher started: `mpiexec` or `srun`.
+
+They meet once, through MPI or a shared directory, to join themselves into a tree of TCP
+connections. That tree then does what `pgas-run` would: it carries each job's exchanges, and ends
+every rank when one fails.
+"""
+
+from __future__ import annotations
+
+import sys
+
+from pgas._job.bootstrap import Alone, Bootstrap
+from pgas._job.cluster import launchers
+
+
+def detect() -> Bootstrap:
+    """Join the other ranks that this process's launcher started, if it has one."""
+    place = launchers.claim()
+    if place is None:
+        return Alone()
+    if place.hint:
+        print(f"pgas: {place.hint}", file=sys.stderr)
+    from pgas._job.cluster.member import Member  # Too slow to import for nothing.
+
+    return Member(place)
