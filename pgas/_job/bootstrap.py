@@ -22,6 +22,9 @@ class Bootstrap(ABC):
     def exchange(self, card: bytes) -> list[bytes]:
         """Give every rank `card`, and return all of theirs by rank. Blocks until they call it."""
 
+    def leave(self) -> None:  # noqa: B027
+        """This rank's job has ended well: no other rank needs anything more from it."""
+
     def abandon(self, error: BaseException) -> None:  # noqa: B027
         """This rank's job has ended with `error`: see that no other rank waits for it."""
 

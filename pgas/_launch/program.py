@@ -1,0 +1,71 @@
+"""The task of a rank under `pgas-run`: run the user's program just as `python` would."""
+
+from __future__ import annotations
+
+import builtins
+import os
+import sys
+from importlib.machinery import SourceFileLoader
+from types import ModuleType
+
+
+class _NoSuchProgram(SystemExit):
+    status = 2
+
+
+def fresh_main() -> ModuleType:
+    """Replace `__main__` with an empty module."""
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    vars(main).update(__builtins__=builtins, __annotations__={})
+    return main
+
+
+def perform(payload: tuple[bool, list[str]]) -> tuple[None, None]:
+    is_module, (target, *arguments) = payload
+    main = fresh_main()
+    sys.argv[:] = ["-m" if is_module else target, *arguments]
+    usual_hook = sys.excepthook
+    try:
+        if is_module:
+            _search_first(os.getcwd())
+            _run_module(target, set_argv=True)
+        elif os.path.isdir(target) or target.endswith((".zip", ".pyz")):
+            _search_first(os.path.abspath(target), always=True)
+            _run_module("__main__", set_argv=False)
+        else:
+            _search_first(os.path.dirname(os.path.realpath(target)))
+            _run_script(os.path.abspath(target), main)
+    except SystemExit as stop:
+        if stop.code not in (None, 0):
+            raise
+    except Exception as error:
+        if sys.excepthook is not usual_hook:
+            sys.excepthook(type(error), error, error.__traceback__)
+        raise
+    return None, None
+
+
+def _search_first(folder: str, *, always: bool = False) -> None:
+    if not sys.flags.safe_path:
+        sys.path[0] = folder
+    elif always:
+        sys.path.insert(0, folder)
+
+
+def _run_script(path: str, main: ModuleType) -> None:
+    loader = SourceFileLoader("__main__", path)
+    vars(main).update(__file__=path, __cached__=None, __loader__=loader)
+    exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), vars(main))
+
+
+def _run_module(name: str, *, set_argv: bool) -> None:
+    import runpy
+
+    try:
+        # This is what `python -m` calls. `run_module` would take `__main__` away again before
+        # the program's threads and exit handlers have finished with it.
+        runpy._run_module_as_main(name, set_argv)  # type: ignore[attr-defined]
+    except SystemExit as stop:
+        if isinstance(stop.__context__, runpy._Error):  # type: ignore[attr-defined]
+            raise _NoSuchProgram(str(stop.__context__)) from None
+        raise

@@ -1,0 +1,62 @@
+"""Tracebacks and stacks without the frames of pgas and trio.
+
+This works on text, because that is the one form common to an exception's own frames, the remote
+ones in its notes, and what `faulthandler` writes.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from importlib.util import find_spec
+
+from pgas import _settings
+
+# Exception groups draw bars in the margin.
+_FRAME = re.compile(r'([ |]*)File "(.*)", line ')
+_HEADING = re.compile(r".*\(most recent call (last|first)\):$")
+
+
+def folders_of(*packages: str) -> tuple[str, ...]:
+    """How the names of these packages' files start. It does not import them."""
+    specs = filter(None, map(find_spec, packages))
+    return tuple(path + os.sep for spec in specs for path in spec.submodule_search_locations or ())
+
+
+def trim(text: str) -> str:
+    """`text` without the frames that are no part of the user's program."""
+    if _wanted_whole():
+        return text
+    library = os.path.dirname(os.__file__)
+    hidden = (
+        *folders_of("pgas", "pgas_transports", "trio", "outcome"),
+        *(os.path.join(library, name) for name in ("contextlib.py", "runpy.py")),
+        "<frozen runpy>",
+        "<frozen importlib.",
+    )
+    lines = text.splitlines()
+    kept = []
+    inside = None  # The margin of the lines that belong to a hidden frame.
+    for line, following in zip(lines, [*lines[1:], ""], strict=False):
+        if frame := _FRAME.match(line):
+            # A rank starts as `python -c`, whose one frame adjoins ours.
+            starter = frame[2] == "<string>" and (
+                "rank.py" in following or line.endswith("line 1 in <module>")
+            )
+            inside = frame[1] + " " if frame[2].startswith(hidden) or starter else None
+        elif inside and not line.startswith(inside):
+            inside = None
+        if not inside:
+            kept.append(line)
+    return "".join(
+        line + "\n"
+        for line, following in zip(kept, [*kept[1:], ""], strict=False)
+        if not _HEADING.match(line) or _FRAME.match(following)
+    )
+
+
+def _wanted_whole() -> bool:
+    try:
+        return _settings.load().full_tracebacks
+    except ValueError:  # The bad setting may be the very error that is being reported.
+        return False

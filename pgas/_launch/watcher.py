@@ -1,0 +1,74 @@
+"""The thread in each rank that says where the rank is, and that stops it in good order.
+
+A signal handler would not run while the main thread is inside a long numpy call. This thread does,
+unless that call holds the GIL, and then `faulthandler` answers in its place.
+"""
+
+from __future__ import annotations
+
+import _thread
+import faulthandler
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+from .link import DESCRIBE, DUMP_SIGNAL, END_OF_ANSWER
+
+
+def start(probe: int, send: Callable[..., None]) -> None:
+    """Serve the launcher's requests on the socket `probe`. `send` sends on the link."""
+    os.set_inheritable(probe, False)
+    faulthandler.enable(probe)
+    faulthandler.register(DUMP_SIGNAL, probe)
+    rank_pid = os.getpid()
+
+    def forget() -> None:
+        if os.getppid() == rank_pid:  # A grandchild has nothing left to close.
+            faulthandler.disable()
+            faulthandler.unregister(DUMP_SIGNAL)
+            os.close(probe)
+
+    os.register_at_fork(after_in_child=forget)
+    # Not a `threading.Thread`: programs that list or join their threads must not find this one.
+    _thread.start_new_thread(_serve, (probe, send))
+
+
+def _serve(probe: int, send: Callable[..., None]) -> None:
+    # The launcher aims the dump's signal at this thread, where it cuts short no call of the user's.
+    signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals() - {DUMP_SIGNAL})
+    with suppress(OSError):
+        send("watcher", _thread.get_native_id())
+        while request := os.read(probe, 1):
+            if request == DESCRIBE:
+                with open(probe, "wb", closefd=False) as answer:
+                    answer.write(_describe().encode(errors="replace") + END_OF_ANSWER)
+            else:
+                _stop()
+
+
+def _describe() -> str:
+    import traceback
+
+    frames = sys._current_frames()
+    text = ""
+    for thread in threading.enumerate():
+        if thread.ident in frames:
+            text += f"Stack of {thread.name} (most recent call last):\n"
+            text += "".join(traceback.format_stack(frames[thread.ident]))
+    if waiting := sys.modules.get("pgas._job.waiting"):
+        try:
+            text += waiting.describe()
+        except Exception as error:  # The rank runs on meanwhile; its stacks are still of use.
+            text += f"Its tasks could not be listed: {error!r}"
+    return text
+
+
+def _stop() -> None:
+    for holder in (sys.stdout, sys.stderr, sys.modules.get("pgas._tracefile")):
+        with suppress(Exception):
+            if holder is not None:
+                holder.flush()
+    os.killpg(0, signal.SIGTERM)
