@@ -51,24 +51,25 @@ def span(call: str, ptr: GlobalPtr, count: int) -> Span:
 
 def source(call: str, data: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     """Local data as an array that casts safely to `dtype`. Arrays are not copied or converted."""
-    if type(data) is not np.ndarray:
-        if isinstance(data, _VALUES) or (isinstance(data, bytes) and dtype.kind in "SUV"):
-            return by_value(call, data, dtype)
-        if isinstance(data, _GLOBALS):
-            raise TypeError(
-                f"{call} needs local data, not a {type(data).__name__}; are its arguments "
-                "swapped? (pgas.copy moves data from one global place to another)"
-            )
-        array = _viewed(data)
-        if array is None:
-            return by_value(call, data, dtype)
-        data = array
-    if data.dtype != dtype and not np.can_cast(data.dtype, dtype, "safe"):
+    if type(data) is np.ndarray:
+        array: NDArray[Any] | None = data
+    elif isinstance(data, _VALUES) or (isinstance(data, bytes) and dtype.kind in "SUV"):
+        array = None
+    elif isinstance(data, _GLOBALS):
         raise TypeError(
-            f"{call} cannot store {data.dtype} in {dtype} memory without loss; "
+            f"{call} needs local data, not a {type(data).__name__}; are its arguments "
+            "swapped? (pgas.copy moves data from one global place to another)"
+        )
+    else:
+        array = _viewed(data)
+    if array is None:
+        return by_value(call, data, dtype)
+    if array.dtype != dtype and not np.can_cast(array.dtype, dtype, "safe"):
+        raise TypeError(
+            f"{call} cannot store {array.dtype} in {dtype} memory without loss; "
             f"convert with .astype({_spelled(dtype)})"
         )
-    return data
+    return array
 
 
 def destination(call: str, out: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
