@@ -7,7 +7,6 @@ import faulthandler
 import os
 import signal
 import sys
-import threading
 import time
 import traceback
 from collections.abc import Callable
@@ -20,17 +19,18 @@ from pgas._errors import PgasError, RankFailed
 from pgas._job.bootstrap import Bootstrap
 from pgas._job.cluster.launchers import Place
 from pgas._job.cluster.meeting import meet
-from pgas._job.cluster.tree import Failure, Tree
+from pgas._job.cluster.tree import Failure, Tree, start_hidden_thread
 from pgas._job.cluster.watchdog import LONGEST_WAIT, Watchdog
 from pgas_transports.interface import JobInfo, TransportError
 
 GRACE = 2.0
-"""Seconds that a rank has to unwind by itself once the job has failed."""
+"""Seconds that a rank has to unwind by itself, first from a failed job and then from its process."""
 
-_LAST_WORDS = 0.3
-"""Seconds for the other ranks to print, before this one's exit makes the launcher kill them."""
+_ROUND_OF_WORD = 0.25
+"""Seconds for word to reach every rank, and for them to print."""
 
 _TIMED_OUT = 124
+_MEETING = -1  # The number of the job that joining the tree counts as.
 
 
 class Member(Bootstrap):
@@ -41,21 +41,20 @@ class Member(Bootstrap):
         self.secret = os.urandom(32)
         self._pid = os.getpid()
         self._tree: Tree | None = None
-        self._failure: Failure | None = None
-        self._reported: BaseException | None = None
+        self._job = 0  # The number of the open job, or else of the next.
+        self._in_job = False
+        self._abandoned_by: BaseException | None = None  # What ended the last job, if it failed.
+        self._fatal: Failure | None = None
         settings = _settings.load()
         if settings.timeout is not None:
             self._limit_time(settings.timeout)
-        if self.size == 1:
-            return
-        self._excepthook, sys.excepthook = sys.excepthook, self._uncaught
-        try:
-            self._join(place, settings)
-        except TransportError as error:
-            raise PgasError(f"rank {self.rank} cannot join the others: {error}") from None
-        finally:
-            # After mpi4py has loaded, so that this runs before anything that it registers.
+        if self.size > 1:
+            self._excepthook, sys.excepthook = sys.excepthook, self._uncaught
             atexit.register(self._at_exit)
+            try:
+                self._join(place, settings)
+            except TransportError as error:
+                raise PgasError(f"rank {self.rank} cannot join the others: {error}") from None
 
     def _join(self, place: Place, settings: _settings.Settings) -> None:
         with meet(place, settings) as gather:
@@ -64,90 +63,118 @@ class Member(Bootstrap):
             hosts = {card[len(self.secret) :] for card in cards}
             job = JobInfo(self.rank, self.size, self.secret, 1, len(hosts) > 1, settings.interface)
             try:
-                tree = Tree(job, self._hear)
+                tree = Tree(job, self)
             except TransportError:
                 gather(b"")
+                time.sleep(2 * _ROUND_OF_WORD)  # Others may have yet to read that.
                 raise
             addresses = gather(tree.address)
             if b"" in addresses:
+                time.sleep(GRACE)  # Its own report says more.
                 raise RankFailed(f"rank {addresses.index(b'')} has no network to join the job by")
             tree.connect(addresses)
             self._tree = tree
             os.register_at_fork(after_in_child=tree.forget)
-            tree.exchange(b"")  # Past this, every rank has finished with the meeting.
+            tree.exchange(_MEETING, b"")  # Past this, every rank has finished with the meeting.
 
     def exchange(self, card: bytes) -> list[bytes]:
-        if self._failure is not None:
-            raise RankFailed(self._failure.cause)
-        return [card] if self._tree is None else self._tree.exchange(card)
+        self._in_job, self._abandoned_by = True, None
+        return [card] if self._tree is None else self._tree.exchange(self._job, card)
 
-    # Failing
+    def leave(self) -> None:
+        self._job += self._in_job
+        self._in_job = False
 
     def abandon(self, error: BaseException) -> None:
-        if self.size == 1 or os.getpid() != self._pid or error is self._reported:
-            return
-        self._reported = error
-        if isinstance(error, RankFailed) and self._tree is not None:
-            # The rank that is the cause may be about to say so, with its own status.
-            deadline = time.monotonic() + _LAST_WORDS
-            while self._failure is None and time.monotonic() < deadline:
-                time.sleep(0.01)
-        failure, report = _explain(self.rank, error)
-        if self._failure is None and (self._tree is None or self._tree.fail(failure)):
-            _say(report)
-            self._end(failure)
+        if self._tree is not None and self._in_job and os.getpid() == self._pid:
+            self._abandoned_by = error
+            self.leave()
+            self._tree.abandon(self._job - 1, _failure(self.rank, error))
+
+    # The tree's listener
+
+    def job_abandoned(self, job: int) -> None:
+        def insist() -> None:
+            # Still in the job, this rank is computing, or in an MPI call that will never return.
+            if self._job == job and self._tree is not None:
+                self._tree.end_all(self._tree.abandoned[job])
+
+        if self._job <= job:
+            _after(GRACE, insist)
+
+    def all_must_end(self, failure: Failure, is_news: bool) -> None:
+        """See that this process is gone in `GRACE` seconds. Slurm would leave it running."""
+        self._fatal = failure
+        if is_news:
+            _say(f"pgas: {failure.cause}\n")
+        _after(0, self._show_waits if failure.status == _TIMED_OUT else _flush)
+        _after(GRACE, lambda: _exit(failure.status))
+
+    # The end of the process
+
+    def _end_all(self, failure: Failure) -> None:
+        if self._tree is not None:
+            self._tree.end_all(failure)
+        elif self._fatal is None:
+            self.all_must_end(failure, True)
 
     def _uncaught(
         self, kind: type[BaseException], error: BaseException, trace: TracebackType | None
     ) -> None:
-        if os.getpid() == self._pid:
-            self.abandon(error)
-        else:
+        if os.getpid() != self._pid or sys.flags.inspect or hasattr(sys, "ps1"):
             self._excepthook(kind, error, trace)
+        else:
+            self._die_of(error)
 
-    def _hear(self, failure: Failure, is_news: bool) -> None:
-        if is_news:
-            _say(f"pgas: {failure.cause}\n")
-        self._end(failure)
-
-    def _end(self, failure: Failure) -> None:
-        """See that this process is gone in `GRACE` seconds. Slurm would leave it running."""
-        self._failure = failure
-        _after(GRACE, lambda: _exit(failure.status))
-        # On a thread of its own: the caller may hold the tree's lock, and a full pipe can block.
-        _after(0, self._show_waits if failure.status == _TIMED_OUT else _flush)
+    def _die_of(self, error: BaseException) -> None:
+        """End every rank, with one report among them."""
+        _flush()
+        failure = _failure(self.rank, error)
+        if self._tree is not None and self._abandoned_by is not None:
+            self._tree.wait_for_end(_ROUND_OF_WORD)
+            if self._tree.abandoned[self._job - 1].rank != self.rank:
+                self._tree.wait_for_end(GRACE)  # That rank reports, unless its program caught it.
+        if isinstance(error, Exception) and not failure.is_echo:
+            trace = "".join(traceback.format_exception(error)).rstrip()
+            failure = failure._replace(cause=f"rank {self.rank} failed:\n{trace}")
+        self._end_all(failure)
 
     def _at_exit(self) -> None:
         if os.getpid() != self._pid:
             return
-        if self._failure is not None:
+        if isinstance(self._abandoned_by, SystemExit) and self._abandoned_by.code:
+            self._die_of(self._abandoned_by)  # No hook is called for this one.
+        if self._fatal is not None:
             # Leaving at once skips MPI_Finalize, which would wait for ranks that may never call it.
-            time.sleep(_LAST_WORDS)
-            _exit(self._failure.status)
+            time.sleep(_ROUND_OF_WORD)
+            _exit(self._fatal.status)
         if self._tree is not None:
             self._tree.leave(GRACE)
 
     # PGAS_TIMEOUT
 
     def _limit_time(self, seconds: float) -> None:
-        def expire() -> None:
-            failure = Failure(_TIMED_OUT, f"the job timed out after {seconds:g} s (PGAS_TIMEOUT)")
-            if self._failure is None and (self._tree is None or self._tree.fail(failure)):
-                self._hear(failure, True)
-
-        _after(seconds, expire)
+        cause = f"the job timed out after {seconds:g} s (PGAS_TIMEOUT)"
+        _after(seconds, lambda: self._end_all(Failure(False, self.rank, _TIMED_OUT, cause)))
         # These two need no GIL, and come into play only if C code is keeping it.
-        faulthandler.dump_traceback_later(min(seconds + GRACE / 2, LONGEST_WAIT), file=2)
-        watchdog = Watchdog(
-            seconds + 2 * GRACE, f"pgas: rank {self.rank} timed out inside C code (PGAS_TIMEOUT)"
-        )
+        faulthandler.dump_traceback_later(min(seconds + GRACE / 4, LONGEST_WAIT), file=2)
+        watchdog = Watchdog(seconds + 2 * GRACE, f"pgas: rank {self.rank} is stuck; {cause}")
         atexit.register(lambda: os.getpid() == self._pid and watchdog.dismiss())
 
     def _show_waits(self) -> None:
-        from pgas._job.waiting import describe
-
         faulthandler.cancel_dump_traceback_later()
-        _say(f"pgas: rank {self.rank} is waiting:\n{describe().rstrip()}\n")
+        _flush()
+        _say(f"pgas: rank {self.rank}:\n{_describe()}\n")
+
+
+def _describe() -> str:
+    import threading
+
+    main = sys._current_frames()[threading.main_thread().ident or 0]
+    text = "Stack of MainThread (most recent call last):\n" + "".join(traceback.format_stack(main))
+    if waiting := sys.modules.get("pgas._job.waiting"):
+        text += waiting.describe()
+    return text.rstrip()
 
 
 def _host() -> bytes:
@@ -156,27 +183,23 @@ def _host() -> bytes:
     return boot + os.readlink(b"/proc/self/ns/net")
 
 
-def _explain(rank: int, error: BaseException) -> tuple[Failure, str]:
-    """What to tell the other ranks of `error`, and what to print."""
+def _failure(rank: int, error: BaseException) -> Failure:
     if isinstance(error, SystemExit):
-        status = error.code % 256 if isinstance(error.code, int) else 0
-        failure = Failure(status or 1, f"rank {rank} called sys.exit({error.code!r}) in a job")
-    elif isinstance(error, KeyboardInterrupt):
-        failure = Failure(128 + signal.SIGINT, f"rank {rank} was interrupted")
-    elif isinstance(error, RankFailed):
-        failure = Failure(1, f"rank {rank} cannot go on: {error}")
-    else:
-        summary = traceback.format_exception_only(error)[0].strip()
-        report = f"pgas: rank {rank} failed:\n{''.join(traceback.format_exception(error))}"
-        return Failure(1, f"rank {rank} failed with {summary}"), report
-    return failure, f"pgas: {failure.cause}\n"
+        status = error.code % 256 if isinstance(error.code, int) else 1
+        return Failure(False, rank, status or 1, f"rank {rank} called sys.exit({error.code!r})")
+    if isinstance(error, KeyboardInterrupt):
+        return Failure(False, rank, 128 + signal.SIGINT, f"rank {rank} was interrupted")
+    summary = traceback.format_exception_only(error)[0].strip()
+    return Failure(isinstance(error, RankFailed), rank, 1, f"rank {rank} failed: {summary}")
 
 
 def _after(seconds: float, call: Callable[[], None]) -> None:
-    timer = threading.Timer(min(seconds, LONGEST_WAIT), call)
-    timer.daemon = True
+    def wait_and_call() -> None:
+        time.sleep(min(seconds, LONGEST_WAIT))
+        call()
+
     with suppress(RuntimeError):  # The interpreter is exiting already.
-        timer.start()
+        start_hidden_thread(wait_and_call)
 
 
 def _say(text: str) -> None:
@@ -192,6 +215,6 @@ def _flush() -> None:
 
 
 def _exit(status: int) -> None:
-    _after(GRACE / 2, lambda: os._exit(status))
+    _after(GRACE / 2, lambda: os._exit(status))  # A flush into a full pipe would never return.
     _flush()
     os._exit(status)

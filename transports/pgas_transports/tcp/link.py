@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from mmap import MAP_PRIVATE, mmap
 from select import EPOLLIN, EPOLLOUT
 
+from pgas_transports.framing import GOODBYE, FrameError, Outbox, Parser, announce, mark
 from pgas_transports.interface import Receiver
-from pgas_transports.tcp.framing import GOODBYE, FrameError, Outbox, Parser, announce, mark
 from pgas_transports.tcp.watcher import Watcher
 
 SLICE = 1 << 20

@@ -1,0 +1,249 @@
+"""Frames in MPI messages.
+
+Whole frames travel in *parcels*, into one receive that is always posted. A large body follows its
+frame as *freight*, on a second communicator, and is received straight into its place. The tag of
+both is the lane, so MPI's rule that messages do not overtake keeps each channel in order.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from mmap import MAP_PRIVATE, mmap
+
+from mpi4py import MPI
+
+from pgas_transports.framing import FrameError, Parser, announce, mark
+from pgas_transports.interface import MAX_HEAD, Receiver
+
+_PARCEL = 2 * MAX_HEAD
+_LARGEST_ENCLOSED = _PARCEL // 4
+_FREIGHT = 16 << 20  # Bounds the time in one poll, and keeps counts within MPI-3's int.
+_PARCELS_PER_POLL = 16
+_ABANDONED = 32767  # A tag that is no lane, and that every MPI allows.
+
+_buried: list[Post] = []
+"""What failed jobs left unfinished. MPI may still touch their buffers, and would hand their
+unmatched messages to whichever communicator took the place of theirs."""
+
+
+class Sender:
+    """A channel. It has one MPI send under way at most; frames behind that share parcels."""
+
+    def __init__(self, post: Post, peer: int, lane: int) -> None:
+        self._post = post
+        self._isend = post.parcels.Isend
+        self._peer = peer
+        self._lane = lane
+        self._queue: deque[bytes | tuple[memoryview, Callable[[], None]]] = deque()
+        self._request: MPI.Request | None = None
+        self._done: Callable[[], None] | None = None
+        self._owes_receipt = False
+
+    def send(self, head: bytes, /) -> None:
+        self._send_frame(mark(len(head)) + head)
+
+    def send_body(self, head: bytes, body: memoryview, done: Callable[[], None], /) -> None:
+        if len(body) <= _LARGEST_ENCLOSED:
+            self._send_frame(announce(head, len(body)) + body)
+            done()
+        elif self._post.leaving:
+            done()
+        else:
+            self._send_frame(announce(head, len(body)))
+            self._queue.append((body, done))
+            if self._request is None:
+                self._request = self._start_next()
+                self._post.sending.add(self)
+
+    def _send_frame(self, frame: bytes) -> None:
+        if self._post.leaving:
+            return
+        if self._request is not None:
+            self._queue.append(frame)
+        elif not (request := self._isend(frame, self._peer, self._lane)).Test():
+            self._request = request
+            self._post.sending.add(self)
+
+    def leave(self) -> None:
+        """Stay among those sending until the peer has received everything."""
+        self._owes_receipt = True
+        if self._request is None:
+            self._request = self._start_next()
+            self._post.sending.add(self)
+
+    def advance(self) -> bool:
+        """Move on if the send under way has finished, and return whether it has."""
+        assert self._request is not None
+        if not self._request.Test():
+            return False
+        done, self._done = self._done, None
+        self._request = self._start_next()
+        if self._request is None:
+            self._post.sending.remove(self)
+        if done is not None:
+            done()
+        return True
+
+    def _start_next(self) -> MPI.Request | None:
+        queue = self._queue
+        parcel = bytearray()
+        while queue and isinstance(frame := queue[0], bytes):
+            if len(parcel) + len(frame) > _PARCEL:
+                break
+            parcel += frame
+            queue.popleft()
+        if parcel:
+            return self._isend(parcel, self._peer, self._lane)
+        if queue and isinstance(freight := queue.popleft(), tuple):
+            body, done = freight
+            if len(body) > _FREIGHT:
+                queue.appendleft((body[_FREIGHT:], done))
+            else:
+                self._done = done
+            return self._post.freight.Isend((body[:_FREIGHT], MPI.BYTE), self._peer, self._lane)
+        if self._owes_receipt:
+            self._owes_receipt = False
+            return self._post.parcels.Issend(b"", self._peer, self._lane)
+        return None
+
+
+class Reader:
+    """The receiving end of a channel. Parcels wait here while freight ahead of them arrives."""
+
+    def __init__(self, post: Post, peer: int, lane: int) -> None:
+        self._post = post
+        self._peer = peer
+        self._lane = lane
+        self._parser = Parser(peer, post.receiver)
+        self._held: deque[bytes] = deque()
+        self._request: MPI.Request | None = None
+
+    def take(self, parcel: bytes) -> None:
+        if self._request is not None:
+            self._held.append(parcel)
+        elif self._peer not in self._post.lost:
+            try:
+                self._parser.feed(parcel, len(parcel))
+            except FrameError as error:
+                self._post.lose(self._peer, str(error))
+            if self._parser.gap is not None:
+                self._receive_freight(self._parser.gap)
+
+    def _receive_freight(self, gap: memoryview) -> None:
+        self._request = self._post.freight.Irecv((gap[:_FREIGHT], MPI.BYTE), self._peer, self._lane)
+        self._post.receiving.add(self)
+
+    def advance(self) -> bool:
+        """Move on if the freight under way has arrived, and return whether it has."""
+        parser = self._parser
+        assert self._request is not None
+        assert parser.gap is not None
+        if not self._request.Test():
+            return False
+        self._request = None
+        self._post.receiving.remove(self)
+        parser.filled(min(len(parser.gap), _FREIGHT))
+        if parser.gap is not None:
+            self._receive_freight(parser.gap)
+        while self._held and self._request is None:
+            self.take(self._held.popleft())
+        return True
+
+
+class Post:
+    """One job's communicators, and everything that is under way on them."""
+
+    def __init__(self, peers: list[int], receiver: Receiver) -> None:
+        self.receiver = receiver
+        self.parcels = MPI.COMM_WORLD.Dup()
+        self.freight = MPI.COMM_WORLD.Dup()
+        self.sending: set[Sender] = set()
+        self.receiving: set[Reader] = set()
+        self.lost: set[int] = set()
+        self.leaving = False
+        self._peers = peers
+        self._senders: list[Sender] = []
+        self._readers: dict[tuple[int, int], Reader] = {}
+        self._all_left: MPI.Request | None = None
+        self._has_left = False
+        self._notices: list[MPI.Request] = []
+        self._status = MPI.Status()
+        self._scratch = mmap(-1, _PARCEL, MAP_PRIVATE)
+        self._inbox = self.parcels.Recv_init((self._scratch, MPI.BYTE), MPI.ANY_SOURCE, MPI.ANY_TAG)
+        self._inbox.Start()
+
+    def open(self, peer: int, lane: int) -> Sender:
+        self._senders.append(sender := Sender(self, peer, lane))
+        return sender
+
+    def poll(self) -> bool:
+        moved = self._inbox.Test(self._status)
+        if moved:
+            self._take_parcels()
+        if self.sending or self.receiving:
+            transfers: list[Sender | Reader] = [*self.sending, *self.receiving]
+            for transfer in transfers:
+                moved |= transfer.advance()
+        if self.leaving and not self._has_left and not self.sending:
+            moved |= self._go_on_leaving()
+        return moved
+
+    def _take_parcels(self) -> None:
+        status = self._status
+        for turns_left in range(_PARCELS_PER_POLL - 1, -1, -1):
+            peer, lane = channel = status.source, status.tag
+            parcel = self._scratch[: status.count]
+            self._inbox.Start()
+            if lane == _ABANDONED:
+                self.lose(peer, "it left the job without a goodbye")
+            elif reader := self._readers.get(channel):
+                reader.take(parcel)
+            else:
+                self._readers.setdefault(channel, Reader(self, peer, lane)).take(parcel)
+            if not (turns_left and self._inbox.Test(status)):
+                return
+
+    def lose(self, peer: int, reason: str) -> None:
+        if peer not in self.lost:
+            self.lost.add(peer)
+            self.receiver.lost(peer, reason)
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.sending) or (self.leaving and not self._has_left)
+
+    def shutdown(self) -> None:
+        self.leaving = True
+        for sender in self._senders:
+            sender.leave()
+
+    def _go_on_leaving(self) -> bool:
+        # Each rank enters the barrier once all it sent has been received, so that when the barrier
+        # completes, no message is left to be found on a later job's communicators.
+        if self._all_left is None:
+            self._all_left = self.freight.Ibarrier()
+        self._has_left = self._all_left.Test() and not self.receiving
+        return self._has_left
+
+    def close(self) -> None:
+        self.leaving = True
+        if MPI.Is_finalized():
+            return
+        self._inbox.Cancel()
+        if self._has_left:
+            self._inbox.Wait()
+            self._inbox.Free()
+            self.parcels.Free()
+            self.freight.Free()
+        else:
+            self._notices = [self.parcels.Isend(b"", peer, _ABANDONED) for peer in self._peers]
+            MPI.Request.Testall(self._notices)
+            if self._inbox.Test():
+                self._inbox.Free()
+            self.bury()
+
+    def bury(self) -> None:
+        """Give up without an MPI call, and keep alive whatever MPI may still use."""
+        self.leaving = True
+        _buried.append(self)
