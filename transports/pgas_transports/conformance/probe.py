@@ -11,7 +11,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from pgas_transports.interface import Channel, JobInfo, Transport
@@ -95,7 +94,7 @@ class Check:
 
 
 def check(**marks: bool) -> Callable[[Callable[[Group], None]], Check]:
-    return partial(Check, **marks)
+    return lambda body: Check(body, **marks)
 
 
 class Probe:
