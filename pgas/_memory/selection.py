@@ -43,7 +43,11 @@ class _Pick(NamedTuple):
 
 def select(offset: int, shape: Shape, strides: Shape, itemsize: int, key: Any) -> Sliced | Picked:
     """What `key` selects from the array whose first element is at byte `offset`."""
-    terms = [_term(term) for term in (key if isinstance(key, tuple) else (key,))]
+    if not isinstance(key, tuple):
+        key = (key,)
+    if len(key) <= len(shape) and (sliced := _plain_slices(offset, shape, strides, key)):
+        return sliced
+    terms = [_term(term) for term in key]
     spare = len(shape) - sum(map(_axes_used, terms))
     if spare < 0:
         raise IndexError(f"too many indices: {len(shape) - spare} for the shape {shape}")
@@ -103,6 +107,26 @@ def checked_indices(indices: NDArray[Any], axis: int, length: int) -> tuple[NDAr
         copy += (copy < 0) * length
         top = int(copy.max())
     return copy, top
+
+
+def _plain_slices(offset: int, shape: Shape, strides: Shape, key: tuple[Any, ...]) -> Sliced | None:
+    """A short cut for halos. It declines all but ints in range and slices that are not empty."""
+    lengths: Shape = ()
+    steps: Shape = ()
+    for axis, term in enumerate(key):
+        length, stride = shape[axis], strides[axis]
+        if type(term) is slice and (span := range(length)[term]):
+            offset += span.start * stride
+            lengths += (len(span),)
+            steps += (stride * span.step if len(span) > 1 else stride,)
+        elif type(term) is int and -length <= term < length:
+            offset += term % length * stride
+        else:
+            return None
+    lengths += shape[len(key) :]
+    return (
+        None if 0 in lengths else Sliced(offset, lengths, steps + strides[len(key) :], not lengths)
+    )
 
 
 def _term(term: Any) -> Any:

@@ -106,9 +106,11 @@ class Indexed(Layout):
     def offsets(self) -> Offsets:
         if not self.size:
             return np.empty(0, np.int64)
-        within = Span(self.base, self.run, self.itemsize).offsets()
-        offsets: Offsets = np.add.outer(self.indices * self.step, within)
-        return offsets.reshape(-1)
+        offsets = self.indices * self.step
+        offsets += self.base
+        if self.run > 1:
+            offsets = np.add.outer(offsets, np.arange(self.run) * self.itemsize).reshape(-1)
+        return offsets
 
     def encode(self) -> bytes:
         if self.contiguous:
