@@ -2,6 +2,10 @@
 
 import typing as _typing
 
+from ._job.cluster.launchers import reserve as _reserve_rank
+
+_reserve_rank()  # Under mpiexec or srun, the program may start children before it joins a job.
+
 # Names load on first use, so that the launcher and the pytest plugin need neither numpy nor trio.
 _HOMES = {
     "_errors": (
