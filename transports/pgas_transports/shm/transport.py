@@ -44,6 +44,7 @@ class ShmTransport(Transport):
         self._heaps: dict[int, mmap.mmap] = {}
         self._lifelines: dict[int, int] = {}
         self._backlog: set[ShmChannel] = set()
+        self._bell = -1
         self._leaving = False
         self._inbox = Inbox()
         self.poll = self._inbox.poll  # type: ignore[method-assign]  # Spares a Python frame.
@@ -216,4 +217,5 @@ class ShmTransport(Transport):
             channel.close()
         self._channels.clear()
         self._heaps.clear()
+        self._bell = -1  # Its number may be reused, and a stray `arm` must not read that file.
         self._descriptors.close()
