@@ -1,0 +1,14 @@
+"""Makes the suite independent of the shell that it runs in."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from pgas import _settings
+
+pytest.register_assert_rewrite(*(path.stem for path in Path(__file__).parent.glob("support/*.py")))
+
+for option in _settings.OPTIONS.values():
+    if option.has_flag:
+        os.environ.pop(option.variable, None)
