@@ -173,7 +173,7 @@ class Crew:
             self._trace = None
 
     def close(self) -> None:
-        """End every process and its children, and `flush`."""
+        """End every process and its children, and `flush`. A later task gets new processes."""
         try:
             self._dismiss()
         finally:
@@ -182,6 +182,11 @@ class Crew:
                 self._serve(1, self._all_exited)
                 self.flush()
             finally:
+                for fd in self._readers:
+                    self._poller.unregister(fd)
+                self._readers.clear()
+                self._links.clear()
+                self.roster = Roster(0, self._send)
                 while self._members:
                     self._members.pop().process.close()
 
@@ -194,7 +199,7 @@ class Crew:
             elif not self._last:
                 self._send(member.rank, "exit")
         # Ranks that are through run their exit handlers, which may have data to save.
-        self._serve(_LAST_CHANCE if busy else 10 * _LAST_CHANCE, self._all_exited)
+        self._serve(_LAST_CHANCE if busy else 2 * _LAST_CHANCE, self._all_exited)
         # What still holds an output pipe open is a child of a rank.
         self.signal(signal.SIGTERM)
         self._serve(_LAST_CHANCE / 2, lambda: not self._readers)
