@@ -102,14 +102,14 @@ class Parser:
         _, size, nbytes = _SIZES.unpack_from(data, at)
         if not 0 < size <= MAX_HEAD:
             raise FrameError(f"it sent a head of {size} bytes, outside 1 to {MAX_HEAD}")
-        body = start + size
+        body: int = start + size
         if body > end:
             return at
         try:
             self.gap, self._landed = self._place(self._peer, data[start:body], nbytes)
         except ValueError as error:
             raise FrameError(f"it sent a malformed message: {error}") from error
-        here: int = min(nbytes, end - body)
+        here = min(nbytes, end - body)
         if here:
             self.gap[:here] = data[body : body + here]
         self.filled(here)

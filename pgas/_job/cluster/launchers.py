@@ -1,7 +1,5 @@
 """What a launcher's environment variables say about this process."""
 
-from __future__ import annotations
-
 import os
 import sys
 from typing import NamedTuple

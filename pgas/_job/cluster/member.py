@@ -24,7 +24,7 @@ from pgas._job.cluster.watchdog import LONGEST_WAIT, Watchdog
 from pgas_transports.interface import JobInfo, TransportError
 
 GRACE = 2.0
-"""Seconds that a rank has to unwind by itself, first from a failed job and then from its process."""
+"""Seconds that a rank has to unwind by itself: from a failed job, and again from its process."""
 
 _ROUND_OF_WORD = 0.25
 """Seconds for word to reach every rank, and for them to print."""
@@ -45,6 +45,7 @@ class Member(Bootstrap):
         self._in_job = False
         self._abandoned_by: BaseException | None = None  # What ended the last job, if it failed.
         self._fatal: Failure | None = None
+        self._is_cause = False
         settings = _settings.load()
         if settings.timeout is not None:
             self._limit_time(settings.timeout)
@@ -138,18 +139,26 @@ class Member(Bootstrap):
             trace = "".join(traceback.format_exception(error)).rstrip()
             failure = failure._replace(cause=f"rank {self.rank} failed:\n{trace}")
         self._end_all(failure)
+        self._is_cause = self._fatal is failure
 
     def _at_exit(self) -> None:
         if os.getpid() != self._pid:
             return
         if isinstance(self._abandoned_by, SystemExit) and self._abandoned_by.code:
             self._die_of(self._abandoned_by)  # No hook is called for this one.
-        if self._fatal is not None:
-            # Leaving at once skips MPI_Finalize, which would wait for ranks that may never call it.
-            time.sleep(_ROUND_OF_WORD)
+        if self._fatal is None:
+            if self._tree is not None:
+                self._tree.leave(GRACE)
+            return
+        # MPI_Finalize would wait for ranks that may never call it, so neither way out reaches it.
+        time.sleep(_ROUND_OF_WORD)
+        if not self._is_cause:
+            time.sleep(2 * _ROUND_OF_WORD)  # For the cause to clean up before it is killed.
             _exit(self._fatal.status)
-        if self._tree is not None:
-            self._tree.leave(GRACE)
+        if "mpi4py.MPI" in sys.modules:
+            from mpi4py.run import set_abort_status
+
+            set_abort_status(self._fatal.status)
 
     # PGAS_TIMEOUT
 
@@ -159,7 +168,7 @@ class Member(Bootstrap):
         # These two need no GIL, and come into play only if C code is keeping it.
         faulthandler.dump_traceback_later(min(seconds + GRACE / 4, LONGEST_WAIT), file=2)
         watchdog = Watchdog(seconds + 2 * GRACE, f"pgas: rank {self.rank} is stuck; {cause}")
-        atexit.register(lambda: os.getpid() == self._pid and watchdog.dismiss())
+        atexit.register(watchdog.dismiss)
 
     def _show_waits(self) -> None:
         faulthandler.cancel_dump_traceback_later()

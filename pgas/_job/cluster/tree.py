@@ -109,7 +109,7 @@ class Tree:
                 raise RankFailed(f"rank {min(self._exited)} exited instead of joining the job")
             self._changed.wait()
 
-    def _send(self, peer: int, kind: bytes, value: object) -> None:
+    def _send(self, peer: int, kind: bytes, value: Any) -> None:
         self._channels[peer].send_body(kind, memoryview(marshal.dumps(value)), lambda: None)
 
     def _spread(self, kind: bytes, value: object) -> None:

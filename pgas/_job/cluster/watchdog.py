@@ -26,7 +26,8 @@ class Watchdog:
     """
 
     def __init__(self, seconds: float, message: str) -> None:
-        arguments = [str(os.getpid()), str(min(seconds, LONGEST_WAIT)), message]
+        self._pid = os.getpid()
+        arguments = [str(self._pid), str(min(seconds, LONGEST_WAIT)), message]
         self._process = subprocess.Popen(
             [sys.executable, "-I", "-S", "-c", _PROGRAM, *arguments],
             stdin=subprocess.PIPE,
@@ -34,5 +35,6 @@ class Watchdog:
         )
 
     def dismiss(self) -> None:
-        with self._process:
-            self._process.kill()
+        if os.getpid() == self._pid:  # A forked child inherits its parent's exit handlers.
+            with self._process:
+                self._process.kill()

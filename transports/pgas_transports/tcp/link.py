@@ -13,7 +13,7 @@ from pgas_transports.framing import GOODBYE, FrameError, Outbox, Parser, announc
 from pgas_transports.interface import Receiver
 from pgas_transports.tcp.watcher import Watcher
 
-SLICE = 1 << 20
+SLICE = 1 << 19
 """The most that one link moves each way in one poll, so that other links get their turn."""
 
 _NO_SIGPIPE = int(socket.MSG_NOSIGNAL)
