@@ -151,7 +151,8 @@ class Member(Bootstrap):
                 self._tree.leave(GRACE)
             return
         # MPI_Finalize would wait for ranks that may never call it, so neither way out reaches it.
-        time.sleep(_ROUND_OF_WORD)
+        if self._tree is not None:
+            time.sleep(_ROUND_OF_WORD)
         if not self._is_cause:
             time.sleep(2 * _ROUND_OF_WORD)  # For the cause to clean up before it is killed.
             _exit(self._fatal.status)
