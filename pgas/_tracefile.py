@@ -17,6 +17,7 @@ from typing import Any
 _FLUSH_EVERY = 0.1  # Seconds. What a rank that is killed outright can lose.
 
 _open: Tracer | None = None
+_started: set[str] = set()
 
 
 class Tracer:
@@ -25,7 +26,11 @@ class Tracer:
     def __init__(self, path: str, rank: int) -> None:
         global _open
         self._rank = rank
-        self._fd = os.open(f"{path}.{rank}.part", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        part = f"{path}.{rank}.part"
+        # An earlier job of this process belongs on the timeline; a killed run's leavings don't.
+        flags = os.O_APPEND if part in _started else os.O_TRUNC
+        self._fd = os.open(part, os.O_WRONLY | os.O_CREAT | flags, 0o666)
+        _started.add(part)
         self._lines: list[str] = []
         self._serials = itertools.count()
         self._flush_at = 0.0
@@ -80,6 +85,12 @@ def flush() -> None:
     """Write what this rank has recorded so far, if it is tracing."""
     if _open is not None:
         _open.flush()
+
+
+def forget() -> None:
+    """In a forked child: leave the recording to the parent."""
+    global _open
+    _open = None
 
 
 def merge(path: str) -> None:

@@ -17,7 +17,7 @@ class Request(NamedTuple):
     means: Means
     eager: bool = False
     target: Any = None
-    """The promise; or the persona and function of an LPC; or the function and arguments of an RPC."""
+    """A promise; an LPC's persona and function; or an RPC's function and arguments."""
 
     def __repr__(self) -> str:
         arguments = "" if self.target is None else "..."

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from .completions import Completions, Event, Request, operation_cx
 from .future import Future
+from .passes import block
 from .persona import local
 from .promise import Promise
 from .runtime import runtime
@@ -15,7 +16,7 @@ Yields = Literal["nothing", "value", "maybe"]
 """What an operation's value is to a promise: no result (`None`, or the caller's own `out`), a
 result, or a result unless it turns out to be `None`."""
 
-_DEFAULT = operation_cx.as_future()
+_DEFAULT = operation_cx.as_future()._requests
 
 
 class Notifier:
@@ -25,13 +26,13 @@ class Notifier:
 
     __slots__ = (
         "_began",
+        "_blocking",
         "_call",
         "_listeners",
         "_persona",
         "_requests",
-        "_source_pending",
+        "_source_free",
         "_yields",
-        "blocking",
         "buffered",
         "remote",
     )
@@ -46,13 +47,13 @@ class Notifier:
         self._call = call
         self._yields = yields
         self._persona = local.thread.current
-        self._source_pending = self.buffered = self.blocking = False
+        self._source_free = self.buffered = self._blocking = False
         self._listeners: list[tuple[Request, Any]] = []
         self._began = 0.0
         self.remote: tuple[tuple[Callable[..., object], tuple[Any, ...]], ...] = ()
         """The function and arguments of each remote completion."""
         if cx is None:
-            self._requests = _DEFAULT._requests
+            self._requests = _DEFAULT
         else:
             self._check(cx, lacks)
             self._requests = cx._requests
@@ -79,9 +80,9 @@ class Notifier:
             elif means == "rpc":
                 self.remote += (target,)
             elif means == "buffered":
-                self.buffered = True
+                self.buffered = self._blocking = True
             elif means == "blocking":
-                self.blocking = True
+                self._blocking = True
 
     def begin(self, future_type: type[Future[Any]] = Future) -> Any:
         """Take the promises' dependencies, and return what the operation's call returns."""
@@ -98,8 +99,6 @@ class Notifier:
             elif means != "lpc":
                 continue
             self._listeners.append((request, target))
-            if event == "source":
-                self._source_pending = True
         if runtime.tracer:
             self._began = runtime.tracer.now()
         if len(futures) == 1:
@@ -110,25 +109,34 @@ class Notifier:
         """The source may be changed. `in_call`: we are in the operation's own call, and hold no
         lock, so eager notifications can be made now.
         """
-        if self._source_pending:
-            self._source_pending = False
-            if in_call:
-                self._notify_eager("source", None)
-            self._persona._post(self._notify_source, None)
+        if not self._source_free:
+            self._source_free = True
+            if self._requests is not _DEFAULT and self._wants("source"):
+                if in_call:
+                    self._notify_eager("source", None)
+                self._persona._post(self._notify_source, None)
+
+    def free_source(self) -> None:
+        """Before the call returns: wait for the source event, if the completions promised it."""
+        if self._blocking and not self._source_free:
+            block(lambda: self._source_free)
+
+    def _wants(self, event: Event) -> bool:
+        return any(request.event == event for request, _ in self._listeners)
 
     def done(self, value: Any = None, *, in_call: bool = False) -> None:
         """The operation is complete, which implies its source event."""
-        self._source_pending = False
-        if in_call:
+        self._source_free = True
+        if in_call and self._requests is not _DEFAULT:
             self._notify_eager("source", None)
             # No source event may follow the operation's, so a deferred one defers that too.
-            if all(request.event != "source" for request, _ in self._listeners):
+            if not self._wants("source"):
                 self._notify_eager("operation", value)
         if self._listeners or runtime.tracer:
             self._persona._post(self._succeed, value)
 
     def failed(self, error: BaseException) -> None:
-        self._source_pending = False
+        self._source_free = True
         self._persona._post(self._fail, error)
 
     def _take(self, event: Event, eager_only: bool = False) -> list[tuple[Request, Any]]:

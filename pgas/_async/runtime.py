@@ -101,6 +101,19 @@ class Runtime:
         "unobserved",
     )
 
+    poller: Poller | None
+    poll: Callable[[], bool]
+    """Every pass begins with this call, so replacing it is how a missing or failed job stops every
+    wait, at no cost to a healthy one."""
+    master: Persona | None
+    crowded: bool
+    """Whether ranks outnumber cores, so that spinning would delay the rank we wait for."""
+    tracer: Tracer | None
+    failure: BaseException | None
+    unobserved: dict[int, BaseException]
+    """Failures of futures that nobody has looked at yet."""
+    _on_failure: Callable[[BaseException], None] | None
+
     def __init__(self) -> None:
         self.close()
 
@@ -121,18 +134,10 @@ class Runtime:
         self.tracer = tracer
 
     def close(self) -> None:
-        self.poller: Poller | None = None
-        # Every pass begins with this call, so replacing it is how a missing or failed job stops
-        # every wait, at no cost to a healthy one.
-        self.poll: Callable[[], bool] = _poll_without_job
-        self.master: Persona | None = None
-        self._on_failure: Callable[[BaseException], None] | None = None
+        self.poller = self.master = self.tracer = self.failure = self._on_failure = None
+        self.poll = _poll_without_job
         self.crowded = False
-        """Whether ranks outnumber cores, so that spinning would delay the rank we wait for."""
-        self.tracer: Tracer | None = None
-        self.failure: BaseException | None = None
-        self.unobserved: dict[int, BaseException] = {}
-        """Failures of futures that nobody has looked at yet."""
+        self.unobserved = {}
 
     def fail(self, error: BaseException) -> None:
         """End the job with `error`, unless it has failed already. Safe from any thread."""

@@ -1,0 +1,263 @@
+"""Internal progress: polls the transports, and hands each message to the handler of its kind.
+
+One lock guards the transports and all the state of this layer. Handlers run under it, on whichever
+thread is polling, so they only move data and post to personas; they never run user code.
+"""
+
+from __future__ import annotations
+
+import itertools
+import struct
+import threading
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import NoReturn
+
+import numpy as np
+
+from pgas_transports.interface import Channel, Transport
+
+from .._async.runtime import Sleeper, runtime
+from .._errors import RankFailed
+from .._settings import PROTOCOLS, Settings
+from .endpoint import Endpoint, Payload
+from .loopback import Loopback
+from .protocols import Selector
+
+Placement = tuple[memoryview, Callable[[], None]]
+
+_WATCH_PERIOD = 0.25
+"""The longest sleep while there are watchers, so that they can notice a stall."""
+
+
+class Malformed(ValueError):
+    """A peer sent what no healthy rank would."""
+
+
+class Endpoints(dict[int, Endpoint]):
+    """By world rank. Made on first use."""
+
+    def __init__(self, make: Callable[[int], Endpoint]) -> None:
+        self._make = make
+
+    def __missing__(self, rank: int) -> Endpoint:
+        return self.setdefault(rank, self._make(rank))
+
+
+class Engine:
+    """The transports' `Receiver`, and the wait loop's `Poller`."""
+
+    __slots__ = (
+        "_armed",
+        "_chores",
+        "_loopback",
+        "_placers",
+        "_routes",
+        "_selectors",
+        "_thresholds",
+        "_unwoken",
+        "always_strong",
+        "call_window",
+        "counters",
+        "direct",
+        "endpoints",
+        "fences",
+        "handlers",
+        "lock",
+        "new_id",
+        "polls",
+        "rank",
+        "size",
+        "transports",
+        "unfinished",
+        "watchers",
+    )
+
+    def __init__(self, rank: int, size: int, settings: Settings) -> None:
+        self.rank = rank
+        self.size = size
+        self.lock = threading.RLock()
+        self.handlers: list[Callable[[int, bytes], None]] = [_unknown_kind] * 256
+        self._placers: list[Callable[[int, bytes, int], Placement]] = [_unknown_kind] * 256
+        self.new_id = itertools.count(1).__next__
+
+        self.transports: Sequence[Transport] = ()
+        self.polls: tuple[Callable[[], bool], ...] = ()
+        self._routes: Mapping[int, Transport] = {}
+        self._loopback = Loopback(rank, self, self._loop_back)
+        self._thresholds = settings.thresholds
+        self._selectors: dict[Transport | None, Selector] = {}
+        self.endpoints = Endpoints(self._new_endpoint)
+        self.unfinished: set[Endpoint] = set()
+        """The endpoints with one-sided operations pending."""
+
+        self.fences = 0
+        self.always_strong = settings.fence == "strong"
+        self.call_window = max(1 << 20, min(16 << 20, (128 << 20) // size))
+        """A rank may be twice this many bytes of calls ahead of each target."""
+
+        self.direct = 0
+        """The counter `protocol.direct`, apart because it is hot and counted without the lock."""
+        self.counters = Counter({f"protocol.{name}": 0 for name in PROTOCOLS})
+        self.counters.update({f"fence.{how}": 0 for how in ("skipped", "weak", "strong")})
+
+        self._chores: list[Callable[[], None]] = []
+        self.watchers: list[Callable[[], bool]] = []
+        """Called in every poll, for those who wait on shared memory or time. Each returns whether
+        it moved, and may remove itself. Call `wake_sleepers` after adding one."""
+        self._armed: set[Sleeper] = set()
+        self._unwoken: list[Sleeper] = []
+
+    def connect(self, routes: Mapping[int, Transport]) -> None:
+        """Begin to use the given transport for each peer."""
+        self._routes = routes
+        self.transports = tuple(dict.fromkeys(routes.values()))
+        self.polls = tuple(transport.poll for transport in self.transports)
+
+    def route(self, rank: int) -> Transport | None:
+        """The transport that reaches `rank`; `None` for this rank."""
+        return self._routes.get(rank)
+
+    def _new_endpoint(self, rank: int) -> Endpoint:
+        transport = self.route(rank)
+        if transport not in self._selectors:
+            kind = None if transport is None else type(transport)
+            self._selectors[transport] = Selector.of(kind, self._thresholds)
+        selector = self._selectors[transport]
+        if transport is None:
+            loopback: Channel = self._loopback
+            return Endpoint(self, rank, 1, lambda _: loopback, selector)
+        return Endpoint(self, rank, transport.lanes, partial(transport.open, rank), selector)
+
+    def _loop_back(self) -> None:
+        if len(self._loopback.queue) == 1:
+            self.soon(self._loopback.poll)
+
+    def handle(
+        self,
+        kind: int,
+        header: struct.Struct,
+        handler: Callable[[int, bytes, Payload], None],
+        place: Callable[[int, bytes, int], Placement] | None = None,
+    ) -> None:
+        """Have `handler(peer, head, payload)` receive a kind of message that has a payload.
+
+        A payload that came inside the head is `bytes`. One that came as a body is a writable,
+        aligned buffer of its own, unless `place` is given to receive bodies instead.
+        """
+        skip = header.size
+
+        def place_in_new_buffer(peer: int, head: bytes, nbytes: int) -> Placement:
+            buffer = np.empty(nbytes, np.uint8).data
+            return buffer, lambda: handler(peer, head, buffer)
+
+        self.handlers[kind] = lambda peer, head: handler(peer, head, head[skip:])
+        self._placers[kind] = place or place_in_new_buffer
+
+    def place(self, peer: int, head: bytes, nbytes: int) -> Placement:
+        try:
+            return self._placers[head[0]](peer, head, nbytes)
+        except struct.error as error:
+            raise Malformed(f"rank {peer} sent a header that is cut short: {error}") from None
+
+    def lost(self, peer: int, reason: str) -> None:
+        runtime.fail(RankFailed(f"rank {self.rank} lost rank {peer}: {reason}"))
+
+    def soon(self, chore: Callable[[], None]) -> None:
+        """Have `chore` run at the end of this poll, or else in the next. Needs the lock."""
+        self._chores.append(chore)
+        if self._unwoken:
+            self.wake_sleepers()
+
+    def poll(self) -> bool:
+        with self.lock:
+            try:
+                moved = False
+                for poll in self.polls:
+                    if poll():
+                        moved = True
+                if self._chores or self.watchers:
+                    moved = self.attend() or moved
+            except Exception as error:
+                self.broke(error)
+            if moved and self._unwoken:
+                self.wake_sleepers()  # What moved may be what another thread waits for.
+        if runtime.failure is not None:
+            runtime.poll()
+        return moved
+
+    def attend(self) -> bool:
+        """The part of a poll that is not the transports'."""
+        moved = False
+        for watcher in tuple(self.watchers):
+            if watcher():
+                moved = True
+        if self._chores:
+            chores, self._chores = self._chores, []
+            for chore in chores:
+                chore()
+            return True
+        return moved
+
+    def broke(self, error: Exception) -> None:
+        """End the job, because a message was lost to `error`."""
+        if isinstance(error, Malformed | struct.error):
+            cause, error = error, RankFailed(f"rank {self.rank} got a malformed message: {error}")
+            error.__cause__ = cause
+        runtime.fail(error)
+
+    def descriptors(self) -> list[int]:
+        return [transport.fileno() for transport in self.transports]
+
+    def arm(self, sleeper: Sleeper) -> float:
+        with self.lock:
+            self._armed.add(sleeper)
+            self._unwoken.append(sleeper)
+            longest = _WATCH_PERIOD if self.watchers else float("inf")
+            for transport in self.transports:
+                transport.arm()
+                longest = min(longest, transport.max_sleep)
+            return longest
+
+    def disarm(self, sleeper: Sleeper) -> None:
+        with self.lock:
+            self._armed.discard(sleeper)
+            if sleeper in self._unwoken:
+                self._unwoken.remove(sleeper)
+            if not self._armed:
+                for transport in self.transports:
+                    transport.disarm()
+
+    def wake_sleepers(self) -> None:
+        """Have every sleeping thread poll again. Needs the lock."""
+        while self._unwoken:
+            self._unwoken.pop().ring()
+
+    def holds_outgoing(self) -> bool:
+        with self.lock:
+            return (
+                bool(self._chores)
+                or any(endpoint.holding for endpoint in self.unfinished)
+                or any(transport.busy for transport in self.transports)
+            )
+
+    def disconnect(self) -> None:
+        """Stop using the transports, which are about to be closed."""
+        with self.lock:
+            self.connect({})
+            self.wake_sleepers()
+
+    def stats(self) -> dict[str, int]:
+        with self.lock:
+            endpoints = list(self.endpoints.values())
+            return {
+                "messages_sent": sum(endpoint.messages_sent for endpoint in endpoints),
+                "bytes_sent": sum(endpoint.bytes_sent for endpoint in endpoints),
+                **self.counters,
+                "protocol.direct": self.direct,
+            }
+
+
+def _unknown_kind(peer: int, head: bytes, nbytes: int = 0) -> NoReturn:
+    raise Malformed(f"rank {peer} sent a message of unknown kind {head[0]}")

@@ -1,0 +1,59 @@
+"""How a handler's result or exception gets back to the caller."""
+
+from __future__ import annotations
+
+import os
+import traceback
+from contextlib import suppress
+from types import TracebackType
+from typing import Any, Final
+
+from .._errors import RemoteError
+from .endpoint import Payload
+from .serialization import pack, plain_size, unpack
+
+PLAIN: Final = 0
+PICKLED: Final = 1
+RAISED: Final = 2
+
+_PACKAGE: Final = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_NOTE: Final = "Raised on rank "
+
+
+def of_value(value: Any, rank: int) -> tuple[int, Any]:
+    if plain_size((value,)):
+        return PLAIN, value
+    try:
+        return PICKLED, pack(value, f"the RPC's result, a {type(value).__name__},")
+    except Exception as error:
+        return of_error(error, rank)
+
+
+def of_error(error: BaseException, rank: int) -> tuple[int, Payload]:
+    text = "".join(traceback.format_exception(type(error), error, _users(error.__traceback__)))
+    copy = b""
+    with suppress(Exception):
+        copy = bytes(pack(error, "the exception"))
+    return RAISED, pack((rank, text.rstrip(), copy), "the traceback")
+
+
+def _users(frames: TracebackType | None) -> TracebackType | None:
+    """A traceback without the library's frames at its start."""
+    while frames and frames.tb_frame.f_code.co_filename.startswith(_PACKAGE):
+        frames = frames.tb_next
+    return frames
+
+
+def rebuild(payload: Payload) -> BaseException:
+    """The exception that `of_error` described."""
+    rank, text, copy = unpack(payload)
+    try:
+        error = unpack(copy)
+    except Exception:
+        error = None
+    if not isinstance(error, BaseException):
+        return RemoteError(f"rank {rank} raised an exception that cannot be rebuilt here:\n{text}")
+    if hasattr(error, "__notes__"):  # The text has those of earlier hops already.
+        error.__notes__ = [note for note in error.__notes__ if not note.startswith(_NOTE)]
+    error.add_note(f"{_NOTE}{rank}:\n{text}")
+    return error

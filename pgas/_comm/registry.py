@@ -1,0 +1,115 @@
+"""Objects that exist once on each member of a team, and travel as their name alone."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+from .._errors import no_job
+
+
+class Name(NamedTuple):
+    """Members agree on it without talking, because they construct things in the same order."""
+
+    kind: str
+    """What users call it, for messages."""
+    scope: Hashable
+    serial: int
+    variant: Hashable = None
+    """Tells apart the siblings of one construction, such as the teams of a split."""
+
+
+class Unconstructed(Exception):
+    """A message names something that this rank has yet to construct, so it must wait."""
+
+    def __init__(self, name: Name) -> None:
+        super().__init__(f"this rank has not yet constructed that {name.kind}")
+        self.name = name
+
+
+class Registry:
+    """Only the master persona changes it, but a reply to any thread may look things up."""
+
+    def __init__(self, job: int, rank: int) -> None:
+        self.job = job
+        self._rank = rank
+        self._live: dict[Name, object] = {}
+        self._next: dict[tuple[str, Hashable], int] = {}
+        self._unsettled: set[Name] = set()
+        self._abandoned = False
+        self._lock = threading.Lock()
+        self.waiting: dict[Name, list[Callable[[], None]]] = {}
+        """What to retry, by the name it waits for, without its variant."""
+
+    def reserve(self, kind: str, scope: Hashable) -> Name:
+        """The next name in `scope`. Messages that use it wait until `settle`."""
+        serial = self._next.get((kind, scope), 0)
+        name = Name(kind, scope, serial)
+        self._unsettled.add(name)
+        self._next[kind, scope] = serial + 1
+        return name
+
+    def settle(self, name: Name, instance: object | None) -> None:
+        """Give a reserved name, with any variant, its instance; `None` if this rank has none."""
+        if instance is not None:
+            self._live[name] = instance
+        stem = name._replace(variant=None)
+        with self._lock:
+            self._unsettled.discard(stem)
+            retries = self.waiting.pop(stem, ())
+        for retry in retries:
+            retry()
+
+    def defer(self, name: Name, retry: Callable[[], None]) -> None:
+        """Call `retry` once `name`, which `find` has just reported, is settled."""
+        with self._lock:
+            if self._is_unsettled(name):
+                self.waiting.setdefault(name, []).append(retry)
+                return
+        retry()
+
+    def _is_unsettled(self, stem: Name) -> bool:
+        return stem in self._unsettled or stem.serial >= self._next.get((stem.kind, stem.scope), 0)
+
+    def remove(self, name: Name) -> None:
+        del self._live[name]
+
+    def find(self, name: Name) -> Any:
+        instance = self._live.get(name)
+        if instance is not None:
+            return instance
+        stem = name._replace(variant=None)
+        if self._is_unsettled(stem):
+            if self._abandoned:
+                raise ValueError(
+                    f"rank {self._rank} left the job without constructing this {name.kind}; "
+                    "every member of its team must construct it, in the same order"
+                )
+            raise Unconstructed(stem)
+        raise ValueError(
+            f"this {name.kind} has been destroyed on rank {self._rank}, or that rank is not one "
+            "of its members; `await pgas.quiesce()` before destroying what others may still use"
+        )
+
+    def abandon(self) -> None:
+        """Nothing more will be constructed, so fail whatever waits."""
+        self._abandoned = True
+        while self.waiting:
+            for retry in self.waiting.popitem()[1]:
+                retry()
+
+    def reduce(self, name: Name) -> tuple[Any, ...]:
+        """What the `__reduce__` of the object called `name` returns."""
+        if current is not self or name not in self._live:
+            raise ValueError(f"this {name.kind} has been destroyed, or its job has ended")
+        return _find, (self.job, *name)
+
+
+current: Registry | None = None
+
+
+def _find(job: int, *name: Any) -> Any:
+    if current is None or current.job != job:
+        raise no_job(f"receiving a {name[0]}")
+    return current.find(Name(*name))

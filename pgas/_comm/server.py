@@ -1,0 +1,262 @@
+"""The serving side of remote invocation: runs calls on the master persona, in the order sent."""
+
+from __future__ import annotations
+
+import marshal
+import operator
+from collections import deque
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
+from types import CoroutineType
+from typing import Any, Final
+
+from .._async.future import Future
+from .._async.persona import Persona
+from .._async.runtime import runtime
+from . import outcomes, wire
+from .caller import Caller
+from .endpoint import Payload
+from .engine import Engine
+from .functions import Function, learn
+from .registry import Registry, Unconstructed
+from .serialization import SCALARS, unpack
+from .wire import INLINE, MARSHAL
+
+Calls = list[tuple[int, int, Any]]
+"""Each a function's number, a reply id or 0, and arguments."""
+Task = Callable[[], Coroutine[Any, Any, None]]
+Item = tuple[Callable[[Any], None], Any]
+
+_REPLY: Final = wire.KIND.pack(wire.REPLY)
+
+in_async_handler: ContextVar[bool] = ContextVar("pgas in async handler", default=False)
+
+
+class Server:
+    __slots__ = (
+        "_arrived",
+        "_caller",
+        "_engine",
+        "_master",
+        "_probes",
+        "_registry",
+        "_start_task",
+        "finished",
+        "gate",
+        "queued",
+        "running",
+        "tables",
+    )
+
+    def __init__(
+        self,
+        engine: Engine,
+        caller: Caller,
+        registry: Registry,
+        master: Persona,
+        start_task: Callable[[Task], None],
+    ) -> None:
+        self._engine = engine
+        self._caller = caller
+        self._registry = registry
+        self._master = master
+        self._start_task = start_task
+        self.tables: dict[int, list[Function]] = {}
+        """Each peer's functions, by its own numbers."""
+        self.queued: dict[int, deque[Item | int]] = {}
+        """By peer, what is behind a large call whose arguments (a serial) are on the way."""
+        self._arrived: dict[tuple[int, int], Item] = {}
+        self._probes: dict[int, object] = {}
+        self.gate: list[Item] | None = None
+        self.finished = 0
+        """How many calls without a reply have run to their end."""
+        self.running = 0
+        """How many `async` handlers have not."""
+        caller.on_stall = self._grant_all
+        engine.handle(wire.DEFINE, wire.KIND, self._on_define)
+        engine.handle(wire.CALLS, wire.KIND, self._on_calls)
+        engine.handle(wire.ARGUMENTS, wire.CALL, self._on_arguments)
+        engine.handlers[wire.LARGE_CALL] = self._on_large_call
+        engine.handlers[wire.PROBE] = self._on_probe
+
+    # Arrival, in internal progress.
+
+    def _table(self, peer: int) -> list[Function]:
+        if peer not in self.tables:
+            self.tables.setdefault(peer, [operator.call, partial(self._traced, peer)])
+        return self.tables[peer]
+
+    def _on_define(self, peer: int, head: bytes, payload: Payload) -> None:
+        for definition in marshal.loads(payload):
+            learn(self._table(peer), definition)
+
+    def _on_calls(self, peer: int, head: bytes, payload: Payload) -> None:
+        # Left marshalled until it runs, when it takes a tenth of the memory.
+        self._in_order(peer, (self.run_message, (peer, payload)))
+
+    def _on_large_call(self, peer: int, head: bytes) -> None:
+        self.queued.setdefault(peer, deque()).append(wire.ID.unpack(head)[1])
+        self._advance(peer)
+
+    def _on_arguments(self, peer: int, head: bytes, payload: Payload) -> None:
+        _, serial, number, reply = wire.CALL.unpack_from(head)
+        self._arrived[peer, serial] = self._run, (peer, [(number, reply, payload)])
+        self._advance(peer)
+
+    def _in_order(self, peer: int, item: Item) -> None:
+        if peer in self.queued:
+            self.queued[peer].append(item)
+        else:
+            self._master._post(*item)
+
+    def _advance(self, peer: int) -> None:
+        queue = self.queued.get(peer)
+        while queue:
+            item = self._arrived.pop((peer, queue[0]), None) if type(queue[0]) is int else queue[0]
+            if not isinstance(item, tuple):
+                return
+            queue.popleft()
+            self._master._post(*item)
+        self.queued.pop(peer, None)
+
+    def _on_probe(self, peer: int, head: bytes) -> None:
+        probe = self._probes[peer] = object()
+        if self._caller.stalled or peer == self._engine.rank:
+            self._grant_all()
+        else:
+            self._in_order(peer, (self._grant, (peer, probe)))
+
+    def _grant(self, which: tuple[int, object]) -> None:
+        peer, probe = which
+        with self._engine.lock:
+            if self._probes.get(peer) is probe:
+                del self._probes[peer]
+                self._engine.endpoints[peer].send(wire.KIND.pack(wire.GRANT))
+
+    def _grant_all(self) -> None:
+        """A rank that waits for room runs no calls, so it must not make others wait for that."""
+        for which in list(self._probes.items()):
+            self._grant(which)
+
+    # Running, in the master persona's user-level progress.
+
+    @contextmanager
+    def closed(self) -> Iterator[None]:
+        """Run no calls during the body. Those that arrive run first in the next pass."""
+        held: list[Item] = []
+        self.gate = held
+        try:
+            yield
+        finally:
+            self.gate = None
+            if held:
+                self._master._queue.extendleft(reversed(held))
+                self._master._post(lambda _: None, None)  # Wakes its thread.
+
+    def run_message(self, message: tuple[int, Payload]) -> None:
+        self._run((message[0], marshal.loads(message[1])))
+
+    def _run(self, work: tuple[int, Calls]) -> None:
+        if self.gate is not None:
+            self.gate.append((self._run, work))
+            return
+        peer, calls = work
+        table = self._table(peer)
+        for number, reply, args in calls:
+            try:
+                if type(args) is not tuple:
+                    args = self._unpack(peer, number, reply, args)
+                    if args is None:
+                        continue
+                result = table[number](*args)
+            except Exception as error:
+                self.conclude(peer, reply, None, error)
+                continue
+            if type(result) not in SCALARS:
+                self.follow(peer, reply, result)
+            elif reply:
+                self._reply(peer, reply, outcomes.PLAIN, result)
+            else:
+                self.finished += 1
+
+    def _unpack(self, peer: int, number: int, reply: int, packed: Payload) -> Any:
+        """The arguments; or `None`, if the call has to wait for a construction."""
+        try:
+            return unpack(packed)
+        except Unconstructed as missing:
+            work = peer, [(number, reply, packed)]
+            self._registry.defer(missing.name, partial(self._resume, work))
+            return None
+
+    def _resume(self, work: tuple[int, Calls]) -> None:
+        self._master._post(self._run, work)
+
+    def follow(self, peer: int, reply: int, result: Any) -> None:
+        """Conclude a call once `result`, which may be a coroutine or a future, has a value."""
+        if type(result) is CoroutineType:
+            self.running += 1
+            self._start_task(partial(self._await_handler, peer, reply, result))
+        elif isinstance(result, Future):
+            result._when_ready(partial(self._on_future, peer, reply))
+        else:
+            self.conclude(peer, reply, result)
+
+    async def _await_handler(
+        self, peer: int, reply: int, handler: Coroutine[Any, Any, Any]
+    ) -> None:
+        in_async_handler.set(True)
+        tracer = runtime.tracer
+        began = tracer.now() if tracer else 0.0
+        try:
+            result = await handler
+        except Exception as error:
+            self.conclude(peer, reply, None, error)
+        else:
+            self.follow(peer, reply, result)
+        finally:
+            self.running -= 1
+            if tracer:
+                tracer.span("handler", getattr(handler, "__qualname__", "handler"), began)
+
+    def _on_future(self, peer: int, reply: int, future: Future[Any]) -> None:
+        error = None if future._failure is None else future._failure.observe()
+        self.conclude(peer, reply, future._value, error)
+
+    def conclude(
+        self, peer: int, reply: int, value: Any, error: BaseException | None = None
+    ) -> None:
+        """Send a call's outcome. An exception that nobody awaits ends the job."""
+        rank = self._engine.rank
+        if reply and error is None:
+            self._reply(peer, reply, *outcomes.of_value(value, rank))
+        elif reply and error is not None:
+            self._reply(peer, reply, *outcomes.of_error(error, rank))
+        elif error is None:
+            self.finished += 1
+        else:
+            error.add_note(f"This was in a call from rank {peer} that has no future to receive it.")
+            runtime.fail(error)
+            raise error
+
+    def _reply(self, peer: int, reply: int, outcome: int, value: Any) -> None:
+        engine = self._engine
+        with engine.lock:
+            endpoint = engine.endpoints[peer]
+            if outcome != outcomes.PLAIN and len(value) > INLINE:
+                head = wire.CALL.pack(wire.LARGE_REPLY, reply, outcome, 0)
+                endpoint.send_body(head, value, endpoint.bulk_lane(reply))
+            else:
+                endpoint.post(_REPLY, marshal.dumps((reply, outcome, value), MARSHAL))
+
+    def _traced(self, peer: int, name: str, arrow: int, number: int, *args: Any) -> Any:
+        tracer = runtime.tracer
+        if tracer is None:
+            return self.tables[peer][number](*args)
+        began = tracer.now()
+        try:
+            return self.tables[peer][number](*args)
+        finally:
+            tracer.slice("handler", name, began)
+            tracer.arrow("f", arrow, began)

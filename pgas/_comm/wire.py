@@ -1,0 +1,72 @@
+"""The messages that ranks exchange. A head's first byte is its kind.
+
+A *payload* follows its header inside the head when it is small, and is the message's body
+otherwise. Every rank of a job runs the same version, so none of this needs to stay compatible.
+"""
+
+from struct import Struct
+from typing import Final
+
+INLINE: Final = 16 * 1024
+"""The largest payload that travels in a head."""
+
+# One-sided operations. Each request is answered by ACK, DATA or REFUSED, with the same id.
+PUT: Final = 1
+"""REQUEST (region, byte offset); the payload is contiguous data."""
+SCATTER: Final = 2
+"""REQUEST (region, size of the layout); the payload is a layout, padding, and data."""
+GET: Final = 3
+"""FETCH; the payload is a layout."""
+ATOMIC: Final = 4
+"""UPDATE; the payload is int64 offsets, operands, and expected values."""
+PING: Final = 5
+"""ID. Its ACK shows that everything sent before it on lane 0 has been applied."""
+ACK: Final = 6
+"""Any number of 8-byte ids."""
+DATA: Final = 7
+"""ANSWER; the payload is data."""
+REFUSED: Final = 8
+"""ID, then the reason as text."""
+
+# Remote invocation.
+DEFINE: Final = 16
+"""KIND; the payload is a marshalled list of the sender's next function definitions."""
+CALLS: Final = 17
+"""KIND; the payload is a marshalled list of (function, reply id or 0, arguments)."""
+LARGE_CALL: Final = 18
+"""ID. Holds the place, among the calls on lane 0, of the ARGUMENTS with that id."""
+ARGUMENTS: Final = 19
+"""CALL; the body is one call's serialised arguments."""
+REPLY: Final = 20
+"""KIND; the payload is a marshalled (reply id, outcome, value)."""
+LARGE_REPLY: Final = 21
+"""CALL (reply id, outcome, 0); the body is one serialised value."""
+PROBE: Final = 22
+"""KIND. Asks for a GRANT once the calls before it have run."""
+GRANT: Final = 23
+"""KIND."""
+
+FIRST_FREE: Final = 32
+"""Kinds from here up belong to the layer above."""
+
+KIND: Final = Struct("<B")
+ID: Final = Struct("<BQ")
+"""kind, id"""
+REQUEST: Final = Struct("<BQIQ")
+"""kind, id, region, offset or size"""
+FETCH: Final = Struct("<BQIQB")
+"""kind, id, region, position in the result, lane to stream on plus 1 (or 0 for a copy on lane 0)"""
+UPDATE: Final = Struct("<BQIBB?QQ")
+"""kind, id, region, operation, type, whether to fetch, number of offsets, bytes of operands"""
+ANSWER: Final = Struct("<BQQ")
+"""kind, id, position in the result"""
+CALL: Final = Struct("<BQIQ")
+"""kind, id, function, reply id"""
+
+MARSHAL: Final = 2
+"""The marshal format without back-references, which cost more than they save on small lists."""
+
+
+def padded(size: int) -> int:
+    """`size`, rounded up so that what follows it is aligned for any dtype."""
+    return (size + 15) & ~15
