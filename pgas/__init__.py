@@ -46,7 +46,6 @@ _HOMES = {
         "barrier",
         "broadcast",
         "gather",
-        "quiesce",
         "reduce_all",
         "reduce_one",
         "scan",
@@ -54,6 +53,7 @@ _HOMES = {
     ),
     "_ops.dist_object": ("DistObject",),
     "_ops.ordering": ("fence", "flush"),
+    "_ops.quiescence": ("quiesce",),
     "_ops.rank": ("initialized", "rank_me", "rank_n", "stats"),
     "_ops.rma": ("copy", "rget", "rput"),
     "_ops.rpc": ("rpc", "rpc_ff"),
@@ -104,7 +104,6 @@ if _typing.TYPE_CHECKING:
     from ._ops.collectives import barrier as barrier
     from ._ops.collectives import broadcast as broadcast
     from ._ops.collectives import gather as gather
-    from ._ops.collectives import quiesce as quiesce
     from ._ops.collectives import reduce_all as reduce_all
     from ._ops.collectives import reduce_one as reduce_one
     from ._ops.collectives import scan as scan
@@ -112,6 +111,7 @@ if _typing.TYPE_CHECKING:
     from ._ops.dist_object import DistObject as DistObject
     from ._ops.ordering import fence as fence
     from ._ops.ordering import flush as flush
+    from ._ops.quiescence import quiesce as quiesce
     from ._ops.rank import initialized as initialized
     from ._ops.rank import rank_me as rank_me
     from ._ops.rank import rank_n as rank_n

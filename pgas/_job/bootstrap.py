@@ -17,6 +17,8 @@ class Bootstrap(ABC):
     size: int
     secret: bytes
     """Known to the ranks alone."""
+    supervised = False
+    """Whether a launcher of ours outlives the ranks, and merges their trace."""
 
     @abstractmethod
     def exchange(self, card: bytes) -> list[bytes]:

@@ -69,6 +69,8 @@ class Link:
 class Launched(bootstrap.Bootstrap):
     """The bootstrap of a rank whose launcher is at the other end of `link`."""
 
+    supervised = True
+
     def __init__(self, link: Link, task: Task) -> None:
         self.rank, self.size, self.secret = task.rank, task.size, task.secret
         self._link = link

@@ -16,6 +16,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import entry_points
 from mmap import mmap
 from typing import ClassVar, Protocol
@@ -181,6 +182,7 @@ def installed() -> list[str]:
     return sorted(set(entry_points(group="pgas.transports").names))
 
 
+@cache
 def load(name: str) -> type[Transport]:
     """The transport registered as `name`."""
     for entry in entry_points(group="pgas.transports", name=name):

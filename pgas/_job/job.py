@@ -1,0 +1,191 @@
+"""One rank's part in one job: fills each layer's state, and clears it again."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from contextlib import suppress
+
+import trio
+
+from .. import _settings, _tracefile
+from .._async.future import unobserved
+from .._async.passes import block, run_queue
+from .._async.persona import Persona, local
+from .._async.progress import until
+from .._async.runtime import runtime
+from .._async.waiting import Pump
+from .._comm import rank as rank_state
+from .._comm import registry as registry_state
+from .._comm.engine import Engine
+from .._comm.rank import Rank
+from .._comm.server import Task
+from .._errors import ProgressError
+from .._memory import space as space_state
+from .._memory.space import AddressSpace
+from .._ops import collectives, quiescence, teams
+from . import network, report
+from .bootstrap import Bootstrap
+
+_HANDBACK = 5.0
+"""How many seconds leaving waits for another thread to let go of the master persona."""
+
+current: Job | None = None
+
+
+class Job:
+    """Construction joins the job, and blocks until every rank has. `close` must follow."""
+
+    def __init__(self, bootstrap: Bootstrap, nursery: trio.Nursery) -> None:
+        global current
+        self._bootstrap = bootstrap
+        self._settings = settings = _settings.load()
+        self._nursery = nursery
+        self._thread = local.thread
+        self._token = trio.lowlevel.current_trio_token()
+        self.root_task = trio.lowlevel.current_root_task()
+
+        self._engine = engine = Engine(bootstrap.rank, bootstrap.size, settings)
+        self._network = found = network.join(bootstrap, settings, engine)
+        master = Persona()
+        master._name = "master"
+        space = AddressSpace(found.job, bootstrap.rank, bootstrap.size, found.heaps)
+        found.heaps.clear()  # From here on only arrays keep a heap mapped.
+        self.rank = Rank(engine, space, found.nodes, master, self._start_task)
+
+        tracer = _tracefile.Tracer(settings.trace, bootstrap.rank) if settings.trace else None
+        runtime.open(engine, master, self._on_failure, found.crowded, tracer)
+        space_state.current = space
+        registry_state.current = self.rank.registry
+        rank_state.current = self.rank
+        current = self
+        self._thread.push(master)
+        self._thread.next_turn = 0.0
+        teams.open_world(self.rank)
+        self._pump = Pump.current()
+        self._closing = False
+        self._helper: threading.Thread | None = None
+        if settings.progress_thread:
+            self._helper = threading.Thread(target=self._serve, name="pgas progress", daemon=True)
+            self._helper.start()
+
+    def _serve(self) -> None:
+        with suppress(BaseException):  # It is the job's failure, which the main task reports.
+            block(lambda: self._closing, patience=0.0)
+
+    def _start_task(self, task: Task) -> None:
+        if local.thread is self._thread:
+            self._nursery.start_soon(self._run_task, task, name="pgas async handler")
+            self._thread.next_turn = 0.0
+        else:
+            self._token.run_sync_soon(self._start_task, task)
+
+    @staticmethod
+    async def _run_task(task: Task) -> None:
+        try:
+            await task()
+        except trio.Cancelled:
+            raise
+        except BaseException as error:
+            runtime.fail(error)
+
+    def _on_failure(self, error: BaseException) -> None:
+        with self._engine.lock:
+            self._engine.wake_sleepers()
+        with suppress(trio.RunFinishedError):
+            self._token.run_sync_soon(self._interrupt)
+
+    def _interrupt(self) -> None:
+        # In this order, tasks that wait on pgas raise the failure, and the others are cancelled.
+        self._pump.unpark_all()
+        self._nursery.cancel_scope.cancel()
+
+    async def leave(self) -> None:
+        """Serve the other ranks until all work is done everywhere, then part from them."""
+        await self._reclaim_master()
+        await quiescence.leave(self.rank)
+        for error in runtime.unobserved.values():
+            raise unobserved(error)
+        if self._settings.stats:
+            await report.print_stats(self.rank)
+        if runtime.tracer and not self._bootstrap.supervised:
+            runtime.tracer.flush()
+            await collectives.barrier()  # So that rank 0 finds every part whole.
+        transports = self._network.transports
+        with self._engine.lock:
+            for transport in transports:
+                transport.shutdown()
+        await until(lambda: not self._engine.holds_outgoing())
+
+    async def _reclaim_master(self) -> None:
+        master = self.rank.master
+        if master._thread not in (None, self._thread):
+            with trio.move_on_after(_HANDBACK):
+                await until(lambda: master._thread is None)
+        if master._thread not in (None, self._thread):
+            raise ProgressError(
+                f"leaving the job needs {master!r}; end that thread's "
+                "`with pgas.master_persona():` block before main returns"
+            )
+        self._thread.push(master)
+
+    def close(self, error: BaseException | None) -> None:
+        """Release everything. With `error`, the job has failed and the others must hear of it."""
+        self._closing = True
+        self._pump.stop()
+        self._engine.disconnect()
+        if self._helper:
+            self._helper.join()
+        tracer = runtime.tracer
+        self._clear_layers()
+        if error is not None:
+            self._fail_pending(error)
+        if tracer:
+            tracer.close()
+            self._merge_trace(failed=error is not None)
+        for transport in self._network.transports:
+            transport.close()
+
+    def _fail_pending(self, error: BaseException) -> None:
+        """Leave no future of this thread pending for ever, and nothing queued for the next job."""
+        personas = self.rank.master, *self._thread.personas
+        for persona in personas:
+            persona._queue.clear()
+        self.rank.abort(error)
+        for persona in personas:
+            while persona._queue:
+                with suppress(BaseException):  # Nobody is left to report to.
+                    run_queue(self._thread, persona)
+        runtime.unobserved.clear()
+
+    def _merge_trace(self, *, failed: bool) -> None:
+        if self._settings.trace and not self._bootstrap.supervised and self.rank.me == 0:
+            if failed and self.rank.size > 1:
+                time.sleep(0.3)  # The others write theirs as they hear of the failure.
+            _tracefile.merge(self._settings.trace)
+
+    def _clear_layers(self) -> None:
+        global current
+        teams.close_world()
+        while self.rank.master in self._thread.stack:
+            self._thread.pop(self.rank.master)
+        current = rank_state.current = registry_state.current = space_state.current = None
+        self.rank.space.close()
+        runtime.close()
+
+    def forget(self) -> None:
+        """In a forked child, which is not a rank."""
+        self._clear_layers()
+        self._thread.sleepers.clear()
+        _tracefile.forget()
+        for transport in self._network.transports:
+            transport.forget()
+
+
+def _forget_job() -> None:
+    if current is not None:
+        current.forget()
+
+
+os.register_at_fork(after_in_child=_forget_job)

@@ -1,0 +1,93 @@
+"""Entering and leaving a job."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import TypeVar, TypeVarTuple
+
+import trio
+
+from .._async.runtime import runtime
+from .._async.waiting import require_trio
+from .._errors import ProgressError
+from . import bootstrap, cluster, job
+from . import waiting as waiting  # Loaded now, because the launcher asks it from a signal handler.
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
+
+
+def run(main: Callable[[*Args], Awaitable[T]], *args: *Args) -> T:
+    """Start trio, join the job, await `main(*args)`, leave the job, and return the result.
+
+    Leaving is collective: it serves RPCs until every operation of every rank has finished. An
+    exception from `main` ends the job without that wait, and comes out as itself.
+    """
+    if inspect.iscoroutine(main):
+        main.close()
+        name = main.__name__
+        raise TypeError(f"pgas.run needs the function, not its call: pgas.run({name}, *args)")
+    if not callable(main):
+        raise TypeError(f"pgas.run needs an async function, not {main!r}: pgas.run(main)")
+    if trio.lowlevel.in_trio_run():
+        raise ProgressError(
+            "pgas.run starts trio, which is running already; use `async with pgas.init():` here"
+        )
+    return trio.run(_run, main, args)
+
+
+async def _run(main: Callable[[*Args], Awaitable[T]], args: tuple[*Args]) -> T:
+    async with init():
+        started = main(*args)
+        if not inspect.isawaitable(started):
+            name = getattr(main, "__name__", "main")
+            raise TypeError(f"pgas.run needs an async function; write `async def {name}`")
+        return await started
+
+
+@asynccontextmanager
+async def init() -> AsyncIterator[None]:
+    """Be in the job for the body of an `async with`, in a trio program that is already running.
+
+    It joins and leaves as `run` does. A process may enter it again after leaving it.
+    """
+    require_trio("pgas.init()")
+    if job.current is not None:
+        raise ProgressError("this process is in a job already; leave it before entering another")
+    link = bootstrap.installed = bootstrap.installed or cluster.detect()
+    joined: job.Job | None = None
+    error: BaseException | None = None
+    try:
+        # The nursery holds async handlers. No exception crosses it, so none is put in a group.
+        async with trio.open_nursery() as nursery:
+            try:
+                joined = job.Job(link, nursery)
+                yield
+                await joined.leave()
+            except BaseException as raised:
+                error = raised
+            error = _cause(error)
+            nursery.cancel_scope.cancel()
+    except BaseException as raised:  # An outer scope has cancelled the handlers too.
+        error = error or raised
+    if joined is not job.current:  # A forked child, on its way out.
+        joined = None
+    try:
+        # Before the transports close, so that the launcher hears the cause before its echoes.
+        link.leave() if error is None else link.abandon(error)
+    finally:
+        if joined:
+            joined.close(error)
+    if error is not None:
+        raise error
+
+
+def _cause(error: BaseException | None) -> BaseException | None:
+    """What ended the job, given what came out of its body. Ends the waits of other tasks."""
+    if runtime.failure is not None and not isinstance(error, SystemExit | KeyboardInterrupt):
+        return runtime.failure
+    if error is not None:
+        runtime.fail(ProgressError(f"the job has ended, with {error!r}"))
+    return error

@@ -1,0 +1,75 @@
+"""Says where a rank is waiting, for `--timeout` and `SIGUSR1`.
+
+It runs in another thread or a signal handler, so it takes no lock and copies what it walks.
+"""
+
+from __future__ import annotations
+
+import linecache
+import os
+from collections.abc import Iterator
+
+import trio
+
+from .. import _tracefile
+from .._comm.rank import Rank
+from .._ops import collectives
+from . import job
+
+_LIBRARIES = tuple(
+    os.path.dirname(file) + os.sep for file in (trio.__file__, os.path.dirname(__file__))
+)
+_MOST_TASKS = 20
+
+
+def describe() -> str:
+    """What each trio task awaits, by file and line, and which operations are outstanding."""
+    _tracefile.flush()
+    joined = job.current
+    if joined is None or joined.root_task is None:
+        return ""
+    stacks = [stack for task in _tasks(joined.root_task) if (stack := _stack(task))]
+    lines = stacks[:_MOST_TASKS]
+    if len(stacks) > _MOST_TASKS:
+        lines.append(f"... and {len(stacks) - _MOST_TASKS} more tasks")
+    return "\n".join([*lines, *_outstanding(joined.rank), *collectives.describe()])
+
+
+def _tasks(task: trio.lowlevel.Task) -> Iterator[trio.lowlevel.Task]:
+    yield task
+    for nursery in task.child_nurseries:
+        for child in nursery.child_tasks:
+            yield from _tasks(child)
+
+
+def _stack(task: trio.lowlevel.Task) -> str:
+    lines: list[str] = []
+    name = task.name
+    for frame, number in task.iter_await_frames():
+        code = frame.f_code
+        if code.co_filename.startswith(_LIBRARIES) or code.co_filename.endswith("contextlib.py"):
+            continue
+        if not lines:
+            name = code.co_qualname
+        lines.append(f'  File "{code.co_filename}", line {number}, in {code.co_name}')
+        if source := linecache.getline(code.co_filename, number).strip():
+            lines.append(f"    {source}")
+    return "\n".join([f"task {name} awaits:", *lines]) if lines else ""
+
+
+def _outstanding(here: Rank) -> Iterator[str]:
+    for endpoint in list(here.engine.unfinished):
+        yield f"{len(endpoint.pending)} one-sided operations to rank {endpoint.rank} are unfinished"
+    for endpoint in list(here.engine.endpoints.values()):
+        if endpoint.probing and here.caller.stalled:
+            yield f"a sender is waiting for rank {endpoint.rank} to run its earlier calls"
+    if here.caller.awaited:
+        yield f"{len(here.caller.awaited)} RPCs have no reply yet"
+    if here.server.running:
+        yield f"{here.server.running} async handlers are running"
+    for name, calls in list(here.registry.waiting.items()):
+        yield f"{len(calls)} calls wait for this rank to construct {name.kind} number {name.serial}"
+    if here.master._queue:
+        yield f"{len(here.master._queue)} calls or completions wait for user-level progress"
+    if here.master._thread is None:
+        yield "no thread holds the master persona"

@@ -1,0 +1,92 @@
+"""Detects that all work of the job has finished, for `quiesce` and for leaving the job.
+
+Ranks sum how many calls have begun and ended, and whether they are busy. One balanced sum proves
+nothing, since a call may have begun after its sender was counted and ended before its target was.
+Two equal ones in a row do: counters only grow, so nothing happened anywhere between them.
+"""
+
+from __future__ import annotations
+
+import warnings
+
+import numpy as np
+import trio
+
+from .._async.persona import local
+from .._async.progress import background_progress, until
+from .._comm.rank import Rank, this_rank
+from .._comm.server import in_async_handler
+from .._errors import ProgressError
+from . import collectives
+
+_LONGEST_PAUSE = 0.05
+_GRACE = 2.0
+"""How long a leaving job may stand still before calls stop waiting for a construction."""
+_SUSPICIOUS = 30.0
+"""How long it may stand still before it says so."""
+
+
+async def quiesce() -> None:
+    """Return once every operation and RPC of the job has finished. Every rank calls it.
+
+    That includes `async` handlers, and what handlers started. It separates phases: an RPC sent
+    after it runs only after it has returned on the target.
+    """
+    here = this_rank("quiesce")
+    if local.thread.in_callback or in_async_handler.get():
+        raise ProgressError(
+            "quiesce waits for every handler to finish, so a handler cannot call it; "
+            "call it from main, on every rank"
+        )
+    await _settle(here, "quiesce", leaving=False)
+
+
+async def leave(here: Rank) -> None:
+    collectives.begin_leaving()
+    await _settle(here, "leaving the job", leaving=True)
+    collectives.check_left()
+
+
+async def _settle(here: Rank, name: str, *, leaving: bool) -> None:
+    def busy() -> bool:
+        queued = any(persona._queue for persona in local.thread.personas)
+        return bool(queued or here.engine.unfinished or (leaving and collectives.unfinished()))
+
+    async def count() -> list[int]:
+        counts = np.array([*here.calls(), busy(), here.server.running], np.int64)
+        totals: list[int] = (await collectives.agree(name, counts)).tolist()
+        return totals
+
+    last: list[int] = []
+    changed = trio.current_time()
+    warned = False
+    while True:
+        # Not for ever: a rank that is stuck must still take part, for that to be noticed.
+        with trio.move_on_after(_LONGEST_PAUSE):
+            await until(lambda: not busy())
+        totals = await count()
+        begun, ended, active, handlers = totals
+        if begun == ended and not active:
+            # This may be the last round, and a rank that is through it may start the next phase.
+            with here.server.closed():
+                if await count() == totals:
+                    return
+            continue
+        if totals != last:
+            changed = trio.current_time()
+        unchanged = trio.current_time() - changed
+        still = 0.0 if handlers or active else unchanged
+        if leaving and still > _GRACE:
+            here.registry.abandon()
+        if still > _SUSPICIOUS and here.me == 0 and not warned:
+            warned = True
+            warnings.warn(
+                f"{name} has waited {still:.0f} s for {begun - ended} RPCs whose handlers returned "
+                "a future that is not ready, or that name something not yet constructed",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+        if totals == last:
+            async with background_progress():
+                await trio.sleep(min(unchanged / 4, _LONGEST_PAUSE))
+        last = totals

@@ -1,0 +1,177 @@
+"""Regular and irregular transfers: many runs of elements on one rank, as one operation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, TypeVar, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from pgas_transports.copy_engine import flat_read, flat_write
+
+from .._async.completions import Completions
+from .._async.future import Future
+from .._async.notifier import Notifier
+from .._comm.rank import Rank, this_rank
+from .._comm.transfers import Place
+from .._memory import operands
+from .._memory.operands import RunsAt
+from .._memory.pointer import GlobalPtr, GlobalView
+
+Out = TypeVar("Out")
+Starts = Iterable[GlobalPtr] | GlobalView
+StartsOrViews = Starts | Iterable[GlobalView]
+
+
+@overload
+def rput_regular(src: Any, dests: Starts, run_length: int, *, cx: None = None) -> Future[None]: ...
+@overload
+def rput_regular(src: Any, dests: Starts, run_length: int, *, cx: Completions) -> Any: ...
+def rput_regular(src: Any, dests: Starts, run_length: int, *, cx: Completions | None = None) -> Any:
+    """Store `run_length` elements at each start in `dests`: pointers on one rank, or `p[indices]`.
+
+    `src` is one array or a list of arrays, with as many elements in all.
+    """
+    call = "rput_regular"
+    return _put(this_rank(call), call, src, operands.regular(call, dests, run_length), cx)
+
+
+@overload
+def rget_regular(
+    srcs: Starts, run_length: int, *, out: None = None, cx: None = None
+) -> Future[NDArray[Any]]: ...
+@overload
+def rget_regular(srcs: Starts, run_length: int, *, out: Out, cx: None = None) -> Future[Out]: ...
+@overload
+def rget_regular(srcs: Starts, run_length: int, *, out: Any = None, cx: Completions) -> Any: ...
+def rget_regular(
+    srcs: Starts, run_length: int, *, out: Any = None, cx: Completions | None = None
+) -> Any:
+    """Load `run_length` elements from each start in `srcs`: pointers on one rank, or `p[indices]`.
+
+    The value is a new flat array, or `out`: one array or a list of arrays.
+    """
+    call = "rget_regular"
+    return _get(this_rank(call), call, operands.regular(call, srcs, run_length), out, cx)
+
+
+@overload
+def rput_irregular(
+    src: Any, dests: StartsOrViews, lengths: ArrayLike | None = None, *, cx: None = None
+) -> Future[None]: ...
+@overload
+def rput_irregular(
+    src: Any, dests: StartsOrViews, lengths: ArrayLike | None = None, *, cx: Completions
+) -> Any: ...
+def rput_irregular(
+    src: Any,
+    dests: StartsOrViews,
+    lengths: ArrayLike | None = None,
+    *,
+    cx: Completions | None = None,
+) -> Any:
+    """Store `lengths[i]` elements at start `i`. Without `lengths`, `dests` is a sequence of views.
+
+    `src` is one array or a list of arrays, with as many elements in all.
+    """
+    call = "rput_irregular"
+    return _put(this_rank(call), call, src, operands.irregular(call, dests, lengths), cx)
+
+
+@overload
+def rget_irregular(
+    srcs: StartsOrViews, lengths: ArrayLike | None = None, *, out: None = None, cx: None = None
+) -> Future[NDArray[Any]]: ...
+@overload
+def rget_irregular(
+    srcs: StartsOrViews, lengths: ArrayLike | None = None, *, out: Out, cx: None = None
+) -> Future[Out]: ...
+@overload
+def rget_irregular(
+    srcs: StartsOrViews, lengths: ArrayLike | None = None, *, out: Any = None, cx: Completions
+) -> Any: ...
+def rget_irregular(
+    srcs: StartsOrViews,
+    lengths: ArrayLike | None = None,
+    *,
+    out: Any = None,
+    cx: Completions | None = None,
+) -> Any:
+    """Load `lengths[i]` elements from start `i`. Without `lengths`, `srcs` is a sequence of views.
+
+    The value is a new flat array, or `out`: one array or a list of arrays.
+    """
+    call = "rget_irregular"
+    return _get(this_rank(call), call, operands.irregular(call, srcs, lengths), out, cx)
+
+
+def _put(here: Rank, call: str, src: Any, runs: RunsAt, cx: Completions | None) -> Any:
+    region, dtype, layout = runs
+    notifier = Notifier(call, cx)
+    parts = src if _is_list_of_arrays(src) else [src]
+    if region is None or dtype is None:
+        _check_totals(call, sum(np.size(part) for part in parts), 0)
+        return _complete_nowhere(call, notifier, None)
+    arrays = [operands.source(call, part, dtype) for part in parts]
+    _check_totals(call, sum(array.size for array in arrays), layout.size)
+    if len(arrays) == 1:
+        source = arrays[0]
+    else:
+        source, start = np.empty(layout.size, dtype), 0
+        for array in arrays:
+            flat_read(array, 0, source[start : start + array.size])
+            start += array.size
+    return here.initiator.put(notifier, source, Place(region, layout, dtype))
+
+
+def _get(here: Rank, call: str, runs: RunsAt, out: Any, cx: Completions | None) -> Any:
+    region, dtype, layout = runs
+    notifier = Notifier(call, cx, "value" if out is None else "nothing")
+    if out is None:
+        out = np.empty(layout.size, dtype)
+    parts = out if isinstance(out, list | tuple) else [out]
+    if region is None or dtype is None:
+        _check_totals(call, sum(np.size(part) for part in parts), 0)
+        return _complete_nowhere(call, notifier, out)
+    arrays = [operands.destination(call, part, dtype) for part in parts]
+    _check_totals(call, sum(array.size for array in arrays), layout.size)
+    target = Place(region, layout, dtype)
+    if len(arrays) == 1:
+        return here.initiator.get(notifier, target, arrays[0], lambda: out)
+    flat = np.empty(layout.size, dtype)
+
+    def deal_out() -> Any:
+        start = 0
+        for array in arrays:
+            flat_write(array, 0, flat[start : start + array.size])
+            start += array.size
+        return out
+
+    return here.initiator.get(notifier, target, flat, deal_out)
+
+
+def _is_list_of_arrays(data: Any) -> bool:
+    """As opposed to a list of values, which is one array. Its parts may differ in length."""
+    return isinstance(data, list | tuple) and any(
+        isinstance(part, np.ndarray | list | memoryview | bytearray) for part in data
+    )
+
+
+def _check_totals(call: str, local: int, runs: int) -> None:
+    if local != runs:
+        raise ValueError(
+            f"{call} has {local} local elements, but its runs total {runs}; the totals must agree"
+        )
+
+
+def _complete_nowhere(call: str, notifier: Notifier, value: Any) -> Any:
+    """An empty list of runs names no rank."""
+    if notifier.remote:
+        raise ValueError(
+            f"{call} has an empty list of runs, which names no rank for its remote completion; "
+            "name one with an empty view, such as p[:0] or p[empty_indices]"
+        )
+    result = notifier.begin()
+    notifier.done(value, in_call=True)
+    return result
