@@ -53,16 +53,14 @@ class Group:
         """A connected transport. At the end, it leaves in good order unless it has ended itself."""
         secret = self.all_gather(os.urandom(32))[0]
         probe = Probe(self, JobInfo(self.rank, self.size, secret, lanes, shared_bytes=HEAP_BYTES))
-        try:
-            addresses = self.all_gather(probe.transport.address)
-            probe.peers = [peer for peer in serves or range(self.size) if peer != self.rank]
-            probe.transport.connect({peer: addresses[peer] for peer in probe.peers})
-            yield probe
-            if not probe.closed:
-                probe.barrier()
-                probe.leave()
-        finally:
-            probe.close()
+        addresses = self.all_gather(probe.transport.address)
+        probe.peers = [peer for peer in serves or range(self.size) if peer != self.rank]
+        probe.transport.connect({peer: addresses[peer] for peer in probe.peers})
+        # A check that fails leaves it open, or peers' reports of the loss would hide the cause.
+        yield probe
+        if not probe.closed:
+            probe.barrier()
+            probe.leave()
 
 
 @dataclass(frozen=True)
