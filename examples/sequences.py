@@ -1,0 +1,88 @@
+"""Reads the DNA or RNA in a FASTA or FASTQ file, plain or gzipped, for kmers.py."""
+
+import codecs
+import gzip
+import io
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import chain
+from pathlib import Path
+
+Lines = Iterator[tuple[int, str]]
+
+_NOT_A_BASE = re.compile(r"[^ACGTURYSWKMBDHVNX*.\-]", re.IGNORECASE | re.ASCII)
+_LAYOUT = re.compile(r"[\s\d]+")  # Sequences copied from GenBank are spaced and numbered.
+
+
+def read_sequences(path: Path) -> Iterator[str]:
+    """Each record's sequence, in upper case, with T for U. A `ValueError` names a bad line."""
+    lines = _lines(path)
+    first = next(((number, line) for number, line in lines if not _is_comment(line)), None)
+    if first is None:
+        raise ValueError("it holds no sequences")
+    number, line = first
+    if line.startswith(">"):
+        return _fasta(lines)
+    if line.startswith("@"):
+        return _fastq(chain([first], lines))
+    raise ValueError(f"line {number} should start with > (FASTA) or @ (FASTQ): {line[:30]!r}")
+
+
+def _lines(path: Path) -> Lines:
+    """The numbered lines that are not blank. The content decides the format, not the name."""
+    with ExitStack() as stack:
+        stream: io.BufferedReader | gzip.GzipFile = stack.enter_context(path.open("rb"))
+        if stream.peek(2).startswith(b"\x1f\x8b"):
+            stream = gzip.GzipFile(fileobj=stream)
+        wide = stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = io.TextIOWrapper(stream, "utf-16" if wide else "utf-8", errors="replace")
+        for number, line in enumerate(stack.enter_context(text), 1):
+            # Files joined by `cat` keep a byte-order mark at each seam.
+            if line := line.lstrip("\ufeff").rstrip("\x1a").strip():
+                yield number, line
+
+
+def _is_comment(line: str) -> bool:
+    return line.startswith((";", "#"))
+
+
+def _bases(number: int, line: str) -> str:
+    if _NOT_A_BASE.search(line) and (stray := _NOT_A_BASE.search(line := _LAYOUT.sub("", line))):
+        raise ValueError(f"line {number} has {stray[0]!r}, which is not a nucleotide code")
+    return line.upper().replace("U", "T")
+
+
+def _fasta(lines: Lines) -> Iterator[str]:
+    parts: list[str] = []
+    for number, line in lines:
+        if line.startswith(">"):
+            yield "".join(parts)
+            parts = []
+        elif not _is_comment(line):
+            parts.append(_bases(number, line))
+    yield "".join(parts)
+
+
+def _fastq(lines: Lines) -> Iterator[str]:
+    for start, title in lines:
+        if _is_comment(title):
+            continue
+        if not title.startswith("@"):
+            raise ValueError(f"line {start} should start a record with @: {title[:30]!r}")
+        sequence = ""
+        for number, line in lines:
+            if line.startswith("+"):
+                break
+            sequence += _bases(number, line)
+        else:
+            raise ValueError(f"the record at line {start} has no + line; is the file cut short?")
+        # A quality line may begin with any of @ + ; #, so only its length tells where it ends.
+        scores = 0
+        while scores < len(sequence) and (quality := next(lines, None)):
+            scores += len(quality[1])
+        if scores != len(sequence):
+            raise ValueError(
+                f"the record at line {start} has {len(sequence)} bases but {scores} quality scores"
+            )
+        yield sequence
