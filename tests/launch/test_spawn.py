@@ -1,0 +1,220 @@
+"""`pgas.spawn`, from everywhere that a user may call it."""
+
+import re
+import signal
+import sys
+import textwrap
+
+import pytest
+from jobs import run_command, run_job, write_program
+from running import all_gone, started
+
+import pgas
+
+
+def run_script(folder, text):
+    return run_command([sys.executable, write_program(folder, text)], cwd=folder)
+
+
+def test_each_rank_gets_one_copy_of_what_main_can_reach(tmp_path):
+    script = """
+        import dataclasses, enum, functools, sys, threading
+        import xml.etree.ElementTree
+        import pgas
+
+        print("the script ran")
+        SCALE, LIMIT = 10, 3
+        inbox = []
+        alias = inbox
+        unreachable = threading.Lock()
+
+        class Colour(enum.Enum):
+            RED = 1
+
+        @dataclasses.dataclass
+        class Point:
+            x: int
+
+            @functools.cached_property
+            def scaled(self):
+                return self.x * SCALE
+
+        @functools.cache
+        def fib(n):
+            return n if n < 2 else fib(n - 1) + fib(n - 2)
+
+        def deliver(point):
+            inbox.append(point)
+
+        HANDLERS = {"deliver": deliver}
+
+        async def main(point):
+            class Local:
+                limit = LIMIT
+
+            module = vars(sys.modules["__main__"])
+            assert globals() is module and "unreachable" not in module
+            other = 1 - pgas.rank_me()
+            await pgas.rpc(other, HANDLERS["deliver"], Point(pgas.rank_me()))
+            await pgas.rpc(other, lambda: inbox.append(Colour.RED))
+            await pgas.barrier()
+            tag = (lambda: xml.etree.ElementTree.fromstring("<a/>").tag)()
+            return alias, point.scaled, fib(10), Local.limit, tag, deliver
+
+        method = Point.__init__
+        results = pgas.spawn(main, 2, Point(4), transport="tcp")
+        assert results == [([Point(r), Colour.RED], 40, 55, 3, "a", deliver) for r in (1, 0)]
+        assert inbox == [] and Point.__init__ is method
+    """
+    assert run_script(tmp_path, script).succeeded().stdout == "the script ran\n"
+
+
+def test_a_failure_is_raised_in_the_caller(tmp_path):
+    script = """
+        import os, threading
+        import pgas
+
+        class Diverged(Exception):
+            def __init__(self, step, norm):
+                super().__init__(f"step {step}: {norm}")
+                self.step = step
+
+        def diverge():
+            raise Diverged(7, 1e9)
+
+        def hold_a_lock():
+            raise ValueError(threading.Lock())
+
+        async def main(deed):
+            if pgas.rank_me() == 1:
+                return deed()
+
+        def outcome(deed, **options):
+            try:
+                pgas.spawn(main, 2, deed, **options)
+            except Exception as error:
+                return error
+
+        error = outcome(diverge)
+        assert (type(error), str(error), error.step) == (Diverged, "step 7: 1000000000.0", 7)
+        assert "rank 1" in error.__notes__[-1] and "raise Diverged(7" in error.__notes__[-1]
+        error = outcome(lambda: os._exit(3))
+        assert repr(error) == "RankFailed('rank 1 exited with status 3')", error
+        error = outcome(hold_a_lock)
+        assert isinstance(error, pgas.RemoteError) and "ValueError" in str(error)
+        error = outcome(lambda: threading.Lock())
+        assert isinstance(error, TypeError) and "result of main" in str(error)
+        error = outcome(lambda: threading.Event().wait(), timeout=0.5)
+        assert isinstance(error, TimeoutError) and "rank 1 (pid" in str(error)
+    """
+    run_script(tmp_path, script).succeeded()
+
+
+def test_a_global_that_cannot_be_copied_is_named(tmp_path):
+    script = """
+        import threading, pgas
+        guard = threading.Lock()
+        def helper():
+            return guard
+        async def main():
+            helper()
+        pgas.spawn(main, 2)
+    """
+    assert "spawn cannot copy the global 'guard'" in run_script(tmp_path, script).stderr
+
+
+SESSION = """
+import pgas
+async def main(base):
+    print("hello from", pgas.rank_me())
+    return base + await pgas.reduce_all(1)
+
+print(pgas.spawn(main, 2, 40))
+"""
+
+
+@pytest.mark.parametrize("flag", ["-", "-i"], ids=["stdin", "repl"])
+def test_it_works_with_no_script(flag):
+    job = run_command([sys.executable, flag], stdin=SESSION)
+    assert job.lines == ["[42, 42]", "hello from 0", "hello from 1"], job.stderr
+
+
+def test_it_is_refused_inside_a_rank():
+    job = run_job(SESSION)
+    assert job.status == 1
+    assert "spawn cannot be called inside a rank" in job.stderr
+    assert "pgas.run(main)" in job.stderr
+
+
+async def idle():
+    pass
+
+
+@pytest.mark.parametrize(
+    ("call", "kind", "advice"),
+    [
+        (lambda: pgas.spawn(idle(), 2), TypeError, r"pgas.spawn\(idle, n"),
+        (lambda: pgas.spawn(2, idle), TypeError, "async function first"),
+        (lambda: pgas.spawn(idle, 2.0), TypeError, "whole number"),
+        (lambda: pgas.spawn(idle, 0), ValueError, "at least 1"),
+        (lambda: pgas.spawn(idle, 2, colour=1), TypeError, "'colour': choose from transport"),
+        (lambda: pgas.spawn(idle, 2, lanes=0), ValueError, "lanes '0'"),
+        (lambda: pgas.spawn(idle, 2, transport="mpi"), ValueError, "mpiexec"),
+    ],
+)
+def test_a_bad_call_names_the_fix(call, kind, advice):
+    with pytest.raises(kind, match=advice):
+        call()
+
+
+ENDLESS = """
+import os, time, pgas
+async def endless():
+    print("pid", os.getpid())
+    time.sleep(600)
+pgas.spawn(endless, 2)
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_the_ranks_end_with_their_caller(tmp_path, number):
+    with started([sys.executable, "-c", ENDLESS], tmp_path) as caller:
+        pids = re.findall(r"\d+", caller.read_until(caller.stdout, "\n", 2))
+        caller.send_signal(number)
+        assert caller.finish().status == -number
+    assert all_gone(pids)
+
+
+def test_output_errors_and_interrupts_in_a_jupyter_kernel(tmp_path):
+    nbclient = pytest.importorskip("nbclient")
+    pytest.importorskip("ipykernel")
+    import nbformat
+
+    failing = "async def bad():\n    return {}['missing']\npgas.spawn(bad, 1)"
+    interrupter = """
+        import os, signal, sys, threading
+        class Interrupter:
+            def __init__(self):
+                self.text = ""
+            def write(self, text):
+                self.text += text
+                if self.text.count("\\n") == 2:
+                    os.kill(os.getpid(), signal.SIGINT)
+            def flush(self):
+                pass
+        cell, sys.stdout = sys.stdout, Interrupter()
+    """
+    aftermath = """
+        pids, sys.stdout = sys.stdout.text.split()[1::2], cell
+        print(len(pids), any(os.path.exists(f"/proc/{pid}") for pid in pids))
+    """
+    cells = [SESSION, failing, *map(textwrap.dedent, [interrupter, ENDLESS, aftermath])]
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
+    nbclient.execute(notebook, cwd=tmp_path, timeout=60, allow_errors=True)
+    hello, failure, _, interrupted, after = (cell.outputs for cell in notebook.cells)
+    printed = "".join(output.text for output in hello)
+    assert sorted(printed.splitlines()) == ["[42, 42]", "hello from 0", "hello from 1"]
+    assert failure[0].ename == "KeyError"
+    assert "return {}['missing']" in "".join(failure[0].traceback)
+    assert interrupted[-1].ename == "KeyboardInterrupt"
+    assert after[0].text == "2 False\n"
