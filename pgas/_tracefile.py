@@ -1,42 +1,41 @@
 """The timeline that `--trace` writes, in Chrome's trace event format.
 
-Each rank appends events, one a line, to a part file of its own, so that a failed job still leaves
-a timeline. `merge` joins the parts. The launcher uses this module too, so it stays light.
+Each rank appends events, one a line and unbuffered, to a part file of its own, so that even a rank
+that is killed leaves its timeline. `merge` joins the parts. The launcher uses this module too, so
+it stays light.
 """
 
 from __future__ import annotations
 
-import glob
 import itertools
-import json
 import os
+import sys
 import threading
 import time
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
-_FLUSH_EVERY = 0.1  # Seconds. What a rank that is killed outright can lose.
+Span = dict[str, Any]
+"""What the two ends of an interval have in common."""
 
-_open: Tracer | None = None
-_started: set[str] = set()
+_OPENING = '{"displayTimeUnit": "ns", "traceEvents": ['
+_LIBRARIES = ("pgas", "trio", "outcome", "contextlib")
+_serials = itertools.count()
 
 
 class Tracer:
     """Records one rank's events. Safe from any thread."""
 
     def __init__(self, path: str, rank: int) -> None:
-        global _open
+        from json import dumps
+
+        self._encode = dumps
         self._rank = rank
-        part = f"{path}.{rank}.part"
-        # An earlier job of this process belongs on the timeline; a killed run's leavings don't.
-        flags = os.O_APPEND if part in _started else os.O_TRUNC
-        self._fd = os.open(part, os.O_WRONLY | os.O_CREAT | flags, 0o666)
-        _started.add(part)
-        self._lines: list[str] = []
-        self._serials = itertools.count()
-        self._flush_at = 0.0
+        self._file = open(_part(path, rank), "ab", buffering=0)  # noqa: SIM115
         self._emit(ph="M", name="process_name", args={"name": f"rank {rank}"})
         self._emit(ph="M", name="process_sort_index", args={"sort_index": rank})
-        _open = self
 
     @staticmethod
     def now() -> float:
@@ -44,14 +43,18 @@ class Tracer:
         return time.time_ns() / 1000
 
     def new_id(self) -> int:
-        """A number that no other event of the job has."""
-        return self._rank << 32 | next(self._serials)
+        """A number that no other event of the timeline has."""
+        return self._rank << 32 | next(_serials)
 
-    def span(self, category: str, name: str, began: float) -> None:
-        """Something that ends now, and may overlap others: an operation, or a task's wait."""
-        common = {"cat": category, "name": name, "id": self.new_id()}
-        self._emit(ph="b", ts=began, **common)
-        self._emit(ph="e", ts=self.now(), **common)
+    def begin(self, category: str, name: str) -> Span:
+        """Something starts that may overlap others, or never end: an operation, a task's wait."""
+        span = {"cat": category, "name": name, "id": self.new_id()}
+        self._emit(ph="b", ts=self.now(), args=_call_site(), **span)
+        return span
+
+    def end(self, span: Span | None) -> None:
+        if span is not None:
+            self._emit(ph="e", ts=self.now(), **span)
 
     def slice(self, category: str, name: str, began: float) -> None:
         """Something that ends now, and kept this thread to itself."""
@@ -64,49 +67,60 @@ class Tracer:
     def _emit(self, **event: Any) -> None:
         main = threading.current_thread() is threading.main_thread()
         event.update(pid=self._rank, tid=0 if main else threading.get_native_id())
-        self._lines.append(json.dumps(event) + "\n")
-        if time.monotonic() >= self._flush_at:
-            self.flush()
-
-    def flush(self) -> None:
-        self._flush_at = time.monotonic() + _FLUSH_EVERY
-        lines, self._lines = self._lines, []
-        if lines and self._fd >= 0:
-            os.write(self._fd, "".join(lines).encode())
+        try:
+            self._file.write(self._encode(event).encode() + b"\n")
+        except ValueError:  # Closed: a wait can outlast its job.
+            pass
+        except OSError as error:
+            self.close()
+            message = f"the trace of rank {self._rank} stops here: {error}"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
 
     def close(self) -> None:
-        global _open
-        self.flush()
-        descriptor, self._fd, _open = self._fd, -1, None
-        os.close(descriptor)
+        self._file.close()
 
 
-def flush() -> None:
-    """Write what this rank has recorded so far, if it is tracing."""
-    if _open is not None:
-        _open.flush()
+def _call_site() -> dict[str, str]:
+    """The innermost line of the user's program on this stack."""
+    frame: Any = sys._getframe()
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
+        frame = frame.f_back
+    return {"at": f"{frame.f_code.co_filename}:{frame.f_lineno}"} if frame else {}
 
 
-def forget() -> None:
-    """In a forked child: leave the recording to the parent."""
-    global _open
-    _open = None
+def _part(path: str, rank: int) -> str:
+    return f"{path}.{rank}.part"
 
 
-def merge(path: str) -> None:
-    """Join the ranks' part files into `path`, and remove them. Does nothing if there are none."""
-    parts = sorted(glob.glob(f"{glob.escape(path)}.[0-9]*.part"))
-    if not parts:
-        return
+def check(path: str) -> None:
+    """Raise `ValueError` unless a timeline and its parts can be written at `path`."""
+    writable = os.access(path, os.W_OK) or not os.path.exists(path)
+    if os.path.isdir(path) or not (writable and os.access(os.path.dirname(path) + os.sep, os.W_OK)):
+        raise ValueError(f"cannot write the trace to {path}: name a file in a writable folder")
+
+
+def discard_parts(path: str, size: int) -> None:
+    """Remove the parts of `size` ranks, which a run that was killed may have left."""
+    for rank in range(size):
+        with suppress(FileNotFoundError):
+            os.unlink(_part(path, rank))
+
+
+def merge(path: str, size: int, *, extend: bool = False) -> None:
+    """Move the parts of `size` ranks into `path`; with `extend`, after the events that it has."""
+    earlier = list(_events(path)) if extend else []
+    parts = (_events(_part(path, rank)) for rank in range(size))
     with open(path, "w") as merged:
-        merged.write('{"displayTimeUnit": "ns", "traceEvents": [')
-        separator = "\n"
-        for part in parts:
-            with open(part) as lines:
-                for line in lines:
-                    if line.endswith("\n"):  # A rank that was killed may have left half of one.
-                        merged.write(separator + line[:-1])
-                        separator = ",\n"
+        merged.write(_OPENING)
+        for number, event in enumerate(itertools.chain(earlier, *parts)):
+            merged.write(f"{',' if number else ''}\n{event}")
         merged.write("\n]}\n")
-    for part in parts:
-        os.unlink(part)
+    discard_parts(path, size)
+
+
+def _events(path: str) -> Iterator[str]:
+    with suppress(FileNotFoundError), open(path) as lines:
+        for line in lines:
+            # A full disk may have left half of a line.
+            if line.startswith('{"ph"') and line.endswith("\n"):
+                yield line.rstrip(",\n")

@@ -108,13 +108,13 @@ class Future(Generic[T]):
     def __await__(self) -> Generator[Any, None, T]:
         thread = local.thread
         tracer = runtime.tracer
-        began = tracer.now() if tracer else 0.0
+        span = tracer.begin("wait", "await") if tracer else None
         try:
             if not try_briefly(thread, self):
                 yield from finish_waiting(thread, self).__await__()
         finally:
             if tracer:
-                tracer.span("wait", "await", began)
+                tracer.end(span)
         return self.result()
 
     def wait(self) -> T:
@@ -124,7 +124,7 @@ class Future(Generic[T]):
             return self.result()
         require_outside_callback(thread, "wait for a future that is not ready")
         tracer = runtime.tracer
-        began = tracer.now() if tracer else 0.0
+        span = tracer.begin("wait", "wait") if tracer else None
 
         def wake(_: object) -> None:
             thread.wake()
@@ -135,7 +135,7 @@ class Future(Generic[T]):
         finally:
             self._unwatch(wake)
             if tracer:
-                tracer.span("wait", "wait", began)
+                tracer.end(span)
         return self.result()
 
     @overload

@@ -25,13 +25,13 @@ class Notifier:
     """
 
     __slots__ = (
-        "_began",
         "_blocking",
         "_call",
         "_listeners",
         "_persona",
         "_requests",
         "_source_free",
+        "_span",
         "_yields",
         "buffered",
         "remote",
@@ -49,7 +49,7 @@ class Notifier:
         self._persona = local.thread.current
         self._source_free = self.buffered = self._blocking = False
         self._listeners: list[tuple[Request, Any]] = []
-        self._began = 0.0
+        self._span: dict[str, Any] | None = None
         self.remote: tuple[tuple[Callable[..., object], tuple[Any, ...]], ...] = ()
         """The function and arguments of each remote completion."""
         if cx is None:
@@ -100,7 +100,7 @@ class Notifier:
                 continue
             self._listeners.append((request, target))
         if runtime.tracer:
-            self._began = runtime.tracer.now()
+            self._span = runtime.tracer.begin("operation", self._call)
         if len(futures) == 1:
             return futures[0]
         return tuple(futures) or None
@@ -160,7 +160,7 @@ class Notifier:
     def _succeed(self, value: Any) -> None:
         """Notify everything that is left, now. Only for the persona's own user-level progress."""
         if runtime.tracer:
-            runtime.tracer.span("operation", self._call, self._began)
+            runtime.tracer.end(self._span)
         listeners = self._listeners
         if len(listeners) != 1 or listeners[0][0].event == "source":
             self._notify_source()
@@ -169,6 +169,8 @@ class Notifier:
 
     def _fail(self, error: BaseException) -> None:
         """As `_succeed`. With no future or promise to receive `error`, it ends the job."""
+        if runtime.tracer:
+            runtime.tracer.end(self._span)
         self._notify_source()
         receivers = [target for request, target in self._listeners if request.means != "lpc"]
         self._listeners = []

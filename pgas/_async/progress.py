@@ -45,12 +45,12 @@ async def until(predicate: Callable[[], object]) -> None:
     thread = local.thread
     require_outside_callback(thread, "wait")
     tracer = runtime.tracer
-    began = tracer.now() if tracer else 0.0
+    span = tracer.begin("wait", "until") if tracer else None
     try:
         await _until(thread, predicate)
     finally:
         if tracer:
-            tracer.span("wait", "until", began)
+            tracer.end(span)
 
 
 async def _until(thread: ThreadState, predicate: Callable[[], object]) -> None:

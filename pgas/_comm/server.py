@@ -204,11 +204,11 @@ class Server:
             self.conclude(peer, reply, result)
 
     async def _await_handler(
-        self, peer: int, reply: int, handler: Coroutine[Any, Any, Any]
+        self, peer: int, reply: int, handler: CoroutineType[Any, Any, Any]
     ) -> None:
         in_async_handler.set(True)
         tracer = runtime.tracer
-        began = tracer.now() if tracer else 0.0
+        span = tracer.begin("handler", handler.__qualname__) if tracer else None
         try:
             result = await handler
         except Exception as error:
@@ -218,7 +218,7 @@ class Server:
         finally:
             self.running -= 1
             if tracer:
-                tracer.span("handler", getattr(handler, "__qualname__", "handler"), began)
+                tracer.end(span)
 
     def _on_future(self, peer: int, reply: int, future: Future[Any]) -> None:
         error = None if future._failure is None else future._failure.observe()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import threading
-import time
 from contextlib import suppress
 
 import trio
@@ -32,6 +31,8 @@ _HANDBACK = 5.0
 """How many seconds leaving waits for another thread to let go of the master persona."""
 
 current: Job | None = None
+_traces: set[str] = set()
+"""The timelines that this process has begun. A later job of its own adds to them."""
 
 
 class Job:
@@ -46,6 +47,10 @@ class Job:
         self._token = trio.lowlevel.current_trio_token()
         self.root_task = trio.lowlevel.current_root_task()
 
+        if settings.trace and not bootstrap.supervised:
+            _tracefile.check(settings.trace)
+            if bootstrap.rank == 0:  # Before it joins, and so before any rank writes.
+                _tracefile.discard_parts(settings.trace, bootstrap.size)
         self._engine = engine = Engine(bootstrap.rank, bootstrap.size, settings)
         self._network = found = network.join(bootstrap, settings, engine)
         master = Persona()
@@ -107,10 +112,11 @@ class Job:
         await quiescence.leave(self.rank)
         for error in runtime.unobserved.values():
             raise unobserved(error)
+        if runtime.tracer:
+            runtime.tracer.close()
         if self._settings.stats:
             await report.print_stats(self.rank)
         if runtime.tracer and not self._bootstrap.supervised:
-            runtime.tracer.flush()
             await collectives.barrier()  # So that rank 0 finds every part whole.
         transports = self._network.transports
         with self._engine.lock:
@@ -141,11 +147,11 @@ class Job:
         self._clear_layers()
         if error is not None:
             self._fail_pending(error)
-        if tracer:
-            tracer.close()
-            self._merge_trace(failed=error is not None)
         for transport in self._network.transports:
             transport.close()
+        if tracer:
+            tracer.close()
+            self._merge_trace()
 
     def _fail_pending(self, error: BaseException) -> None:
         """Leave no future of this thread pending for ever, and nothing queued for the next job."""
@@ -159,11 +165,11 @@ class Job:
                     run_queue(self._thread, persona)
         runtime.unobserved.clear()
 
-    def _merge_trace(self, *, failed: bool) -> None:
-        if self._settings.trace and not self._bootstrap.supervised and self.rank.me == 0:
-            if failed and self.rank.size > 1:
-                time.sleep(0.3)  # The others write theirs as they hear of the failure.
-            _tracefile.merge(self._settings.trace)
+    def _merge_trace(self) -> None:
+        path = self._settings.trace
+        if path and not self._bootstrap.supervised and self.rank.me == 0:
+            _tracefile.merge(path, self.rank.size, extend=path in _traces)
+            _traces.add(path)
 
     def _clear_layers(self) -> None:
         global current
@@ -176,9 +182,10 @@ class Job:
 
     def forget(self) -> None:
         """In a forked child, which is not a rank."""
+        if runtime.tracer:
+            runtime.tracer.close()
         self._clear_layers()
         self._thread.sleepers.clear()
-        _tracefile.forget()
         for transport in self._network.transports:
             transport.forget()
 

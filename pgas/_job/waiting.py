@@ -11,7 +11,6 @@ from collections.abc import Iterator
 
 import trio
 
-from .. import _tracefile
 from .._comm.rank import Rank
 from .._ops import collectives
 from . import job
@@ -24,7 +23,6 @@ _MOST_TASKS = 20
 
 def describe() -> str:
     """What each trio task awaits, by file and line, and which operations are outstanding."""
-    _tracefile.flush()
     joined = job.current
     if joined is None or joined.root_task is None:
         return ""

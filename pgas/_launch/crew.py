@@ -13,7 +13,7 @@ from functools import partial
 from time import monotonic
 from typing import Any
 
-from pgas import _settings
+from pgas import _settings, _tracefile
 
 from . import link, resources
 from .output import PROMPT_DELAY, Outlet
@@ -38,11 +38,8 @@ def check(size: int, settings: _settings.Settings) -> None:
         )
     if settings.stdin >= size:
         raise ValueError(f"standard input cannot go to rank {settings.stdin} of {size} ranks")
-    if path := settings.trace:
-        folder = os.path.dirname(path)
-        writable = os.access(path, os.W_OK) or not os.path.exists(path)
-        if os.path.isdir(path) or not (writable and os.access(folder + os.sep, os.W_OK)):
-            raise ValueError(f"cannot write the trace to {path}: name a file in a writable folder")
+    if settings.trace:
+        _tracefile.check(settings.trace)
 
 
 def rank_environment(size: int) -> dict[str, str]:
@@ -106,6 +103,7 @@ class Crew:
         self._trace, self._last = settings.trace, last
         if settings.trace:
             handed["trace"] = settings.trace  # Absolute, because the program may change directory.
+            _tracefile.discard_parts(settings.trace, size)
         self._grow(size)
         self.roster = Roster(size, self._send)
         secret = os.urandom(32)
@@ -167,10 +165,8 @@ class Crew:
         for outlet in self._outlets:
             outlet.flush()
         if self._trace:
-            from pgas._tracefile import merge
-
-            merge(self._trace)
-            self._trace = None
+            path, self._trace = self._trace, None
+            _tracefile.merge(path, self.roster.size)
 
     def close(self) -> None:
         """End every process and its children, and `flush`. A later task gets new processes."""

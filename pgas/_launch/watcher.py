@@ -67,8 +67,7 @@ def _describe() -> str:
 
 
 def _stop() -> None:
-    for holder in (sys.stdout, sys.stderr, sys.modules.get("pgas._tracefile")):
+    for stream in (sys.stdout, sys.stderr):
         with suppress(Exception):
-            if holder is not None:
-                holder.flush()
+            stream.flush()
     os.killpg(0, signal.SIGTERM)
