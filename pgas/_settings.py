@@ -51,8 +51,12 @@ def parse_size(text: str) -> int:
 
 def format_size(size: int) -> str:
     """`size` bytes for a person to read, to four digits: `17 B`, `64 KiB`, `1.5 GiB`."""
-    power = min(max(size.bit_length() - 1, 0) // 10, len(_UNITS))
-    return f"{size / 1024**power:.4g} {_UNITS[power - 1]}iB" if power else f"{size} B"
+    power = (size.bit_length() - 1) // 10
+    return (
+        f"{size / 1024**power:.4g} {_UNITS[power - 1]}iB"
+        if 0 < power <= len(_UNITS)
+        else f"{size} B"
+    )
 
 
 def whole_number(least: int, most: int | None = None) -> Callable[[str], int]:

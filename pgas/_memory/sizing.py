@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pgas._errors import SharedHeapError
+from pgas._settings import format_size
 
 # The start of every heap is the library's, for flags and scratch. It is not part of the cap.
 RESERVED = 16 << 20
@@ -59,14 +60,6 @@ def private_heap(nbytes: int) -> mmap.mmap:
     with contextlib.suppress(OSError):
         heap.madvise(mmap.MADV_DONTDUMP)
     return heap
-
-
-def format_size(nbytes: int) -> str:
-    """A size for a message: `12 bytes`, `1.5 MiB`."""
-    for shift, unit in ((40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")):
-        if 1 << shift <= nbytes < 1 << 60:
-            return f"{nbytes / (1 << shift):.4g} {unit}"
-    return f"{nbytes} bytes"
 
 
 def cgroup_limits(root: Path = Path("/")) -> Iterator[int]:
