@@ -17,9 +17,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
-from importlib.metadata import entry_points
+from importlib import import_module
 from mmap import mmap
-from typing import ClassVar, Protocol
+from typing import TYPE_CHECKING, ClassVar, Protocol
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoints
 
 MAX_HEAD = 32 * 1024
 
@@ -177,20 +180,30 @@ class Transport(ABC):
         self.close()
 
 
+def _entry_points() -> EntryPoints:
+    from importlib.metadata import entry_points
+
+    return entry_points(group="pgas.transports")
+
+
 def installed() -> list[str]:
     """The names of the installed transports."""
-    return sorted(set(entry_points(group="pgas.transports").names))
+    return sorted(_entry_points().names)
 
 
 @cache
 def load(name: str) -> type[Transport]:
     """The transport registered as `name`."""
-    for entry in entry_points(group="pgas.transports", name=name):
-        try:
-            found: type[Transport] = entry.load()
-        except ImportError as error:
-            raise TransportError(f"the {name} transport cannot be loaded: {error}") from error
-        return found
+    found: type[Transport]
+    try:
+        if name in ("shm", "tcp"):  # Reading the entry points would slow every job's start.
+            found = getattr(import_module(f"pgas_transports.{name}"), f"{name.title()}Transport")
+            return found
+        for entry in _entry_points().select(name=name):
+            found = entry.load()
+            return found
+    except ImportError as error:
+        raise TransportError(f"the {name} transport cannot be loaded: {error}") from error
     raise TransportError(
         f"there is no transport named {name!r}; choose auto, {', '.join(installed())}"
     )
