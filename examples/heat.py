@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from common import Parser, check, say, share, with_progress
+from common import Parser, check, say, with_progress
 from numpy.typing import NDArray
 
 import pgas
@@ -27,6 +27,20 @@ halos: dict[int, pgas.Promise[None]] = {}
 
 def halo_landed(parity: int) -> None:
     halos[parity].fulfill_anonymous()
+
+
+def band_of(size: int, rank: int, ranks: int) -> range:
+    """One rank's rows. If there are too few, the last ranks get none."""
+    each = -(-size // ranks)
+    return range(size)[rank * each : (rank + 1) * each]
+
+
+def borders_of(size: int, rank: int, ranks: int) -> list[tuple[int, int, int]]:
+    """For each neighbour: its rank, the row that it needs, and which of its halos that becomes."""
+    rows = band_of(size, rank, ranks)
+    above = [(rank - 1, 1, -1)] if rows and rows.start > 0 else []
+    below = [(rank + 1, len(rows), 0)] if rows.stop < size else []
+    return above + below
 
 
 def initial(size: int, rows: range) -> Grid:
@@ -51,16 +65,13 @@ def relax(old: Grid, new: Grid, first: int, stop: int, step: int = 1) -> None:
 async def diffuse(size: int, steps: int) -> Grid:
     """This rank's band of the plate after `steps` steps."""
     me, n = pgas.rank_me(), pgas.rank_n()
-    rows = share(size, me, n)
+    rows, borders = band_of(size, me, n), borders_of(size, me, n)
     height = len(rows)
     memory = pgas.new_array(2 * (height + 2) * (size + 2))
     plates = memory.reshape(2, height + 2, size + 2)  # Even steps write one, odd steps the other.
     plates.local()[:] = initial(size, rows)
     grids = list(plates.local())
 
-    # For each neighbour: its rank, the row that it needs, and which of its halos that row becomes.
-    borders = [(me - 1, 1, -1)] if height and rows.start > 0 else []
-    borders += [(me + 1, height, 0)] if rows.stop < size else []
     halos.update({parity: pgas.Promise(1 + len(borders)) for parity in (0, 1)})
     everyone = await pgas.all_gather(plates)
     puts = [
@@ -106,7 +117,7 @@ def draw(path: Path, bands: list[Grid], steps: int) -> None:
         axes.set(title=f"step {step:,}", xticks=[], yticks=[])
         for rank, band in enumerate(bands):
             if len(band):
-                top = share(len(plate), rank, len(bands)).start - 0.5
+                top = band_of(len(plate), rank, len(bands)).start - 0.5
                 axes.axhline(top, color="white", linewidth=0.5, linestyle=":")
                 axes.text(0, top, f" rank {rank}", color="white", fontsize=7, va="top")
     figure.colorbar(image, label="°C")

@@ -20,6 +20,7 @@ import pgas
 
 Text = NDArray[np.uint8]
 Kmers = NDArray[np.uint64]  # Two bits for each base.
+Tally = tuple[Kmers, NDArray[np.intp]]
 
 BATCH = 1 << 16  # Bases: small enough for a batch's arrays to stay in cache.
 _DIGITS = np.full(256, 4, np.uint8)
@@ -58,7 +59,7 @@ class Shard:
     def add(self, kmers: Kmers) -> None:
         self._batches.append(kmers)
 
-    def tally(self) -> tuple[Kmers, NDArray[np.intp]]:
+    def tally(self) -> Tally:
         """The distinct k-mers, in order, and how often each came."""
         return np.unique(np.concatenate(self._batches), return_counts=True)
 
@@ -67,7 +68,7 @@ def insert(table: pgas.DistObject[Shard], kmers: Kmers) -> None:
     table.value.add(kmers)  # In an RPC, `table` arrives as the target's own instance.
 
 
-async def count(text: Text, k: int) -> tuple[Kmers, NDArray[np.intp]]:
+async def count(text: Text, k: int) -> Tally:
     """Count the k-mers of every rank's `text`. Return the tally of those that this rank owns."""
     me, n = pgas.rank_me(), pgas.rank_n()
     table = pgas.DistObject(shard := Shard())

@@ -1,0 +1,1 @@
+"""The peers of `pgas_cases`, in mpi4py."""
