@@ -16,8 +16,6 @@ ARGUMENTS = {
     "work_queue": "--limit 100000",
 }
 
-pytestmark = [thorough, pytest.mark.parametrize("name", ARGUMENTS)]
-
 
 @cache
 def answer_under_pgas_run(name):
@@ -27,14 +25,10 @@ def answer_under_pgas_run(name):
     return answer
 
 
-def assert_same_answer(launch, name, **options):
+@thorough
+@pytest.mark.parametrize("where", ["one-host", "two-hosts"])
+@pytest.mark.parametrize("name", ARGUMENTS)
+def test_an_example_answers_as_it_does_under_pgas_run(cluster, launch, name, where):
+    options = {"hosts": cluster.two_hosts()} if where == "two-hosts" else {}
     done = launch(EXAMPLES / f"{name}.py", RANKS, *ARGUMENTS[name].split(), **options)
     assert done.succeeded().stdout == answer_under_pgas_run(name)
-
-
-def test_on_one_host(launch, name):
-    assert_same_answer(launch, name)
-
-
-def test_on_two_hosts(cluster, name):
-    assert_same_answer(cluster.srun, name, hosts=cluster.two_hosts())

@@ -11,7 +11,7 @@ NODES = """
     async def main():
         team, n = pgas.local_team(), pgas.rank_n()
         assert [await pgas.rpc(rank, pgas.rank_me) for rank in range(n)] == list(range(n))
-        print([team[i] for i in range(team.rank_n())])
+        print(f"{[team[i] for i in range(team.rank_n())]}\\n", end="")
 
     pgas.run(main)
 """
@@ -27,6 +27,10 @@ IMPATIENT = """
 def test_ranks_share_memory_on_a_host_and_pass_docker_by(cluster, interface):
     done = cluster.srun(NODES, 4, hosts=cluster.two_hosts(), env={"PGAS_INTERFACE": interface})
     assert done.succeeded().lines == TWO_NODES
+
+
+def test_mpiexec_starts_one_job_on_two_hosts(cluster):
+    assert cluster.mpiexec(NODES, 4, hosts=cluster.two_hosts()).succeeded().lines == TWO_NODES
 
 
 def test_a_dead_end_with_an_innocent_name_is_given_up_for_the_next_network(cluster):
