@@ -5,6 +5,7 @@ Except where it says otherwise, everything here needs the engine's lock.
 
 from __future__ import annotations
 
+import marshal
 from collections import OrderedDict, deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from pgas_transports.interface import Channel
 
 from .loopback import nothing
-from .wire import INLINE
+from .wire import BUNDLE, INLINE, KIND, MARSHAL
 
 if TYPE_CHECKING:
     from .engine import Engine
@@ -51,6 +52,8 @@ class Endpoint:
     """Made on first use, as are its channels."""
 
     __slots__ = (
+        "_bundle",
+        "_bundle_bytes",
         "_channels",
         "_engine",
         "_fences_seen",
@@ -61,6 +64,7 @@ class Endpoint:
         "_unordered",
         "batch",
         "batch_bytes",
+        "bundling",
         "bytes_sent",
         "clear_at",
         "defined",
@@ -90,6 +94,10 @@ class Endpoint:
         self.send0: Callable[[bytes], None] = self._first_send
         self.messages_sent = 0
         self.bytes_sent = 0
+        self.bundling = False
+        """While set, `send` gathers heads, which leave as one message in `send_bundle`."""
+        self._bundle: list[bytes] = []
+        self._bundle_bytes = 0
 
         self.pending: OrderedDict[int, Operation] = OrderedDict()
         """Unfinished one-sided operations by id, oldest first, held ones included."""
@@ -128,9 +136,22 @@ class Endpoint:
 
     def send(self, head: bytes) -> None:
         """Send a head on lane 0."""
+        if self.bundling:
+            self._bundle.append(head)
+            self._bundle_bytes += len(head)
+            if self._bundle_bytes > INLINE:
+                self.send_bundle()
+            return
         self.messages_sent += 1
         self.bytes_sent += len(head)
         self.send0(head)
+
+    def send_bundle(self) -> None:
+        """Send what has been gathered, if anything, and stop gathering."""
+        self.bundling = False
+        if self._bundle:
+            heads, self._bundle, self._bundle_bytes = self._bundle, [], 0
+            self.post(KIND.pack(BUNDLE), marshal.dumps(heads, MARSHAL))
 
     def send_body(
         self, head: bytes, body: Payload, lane: int = 0, done: Callable[[], None] = nothing
@@ -148,15 +169,26 @@ class Endpoint:
         else:
             self.send_body(header, payload)
 
-    def submit(self, operation: Operation) -> None:
-        """Track `operation` until `complete`, and start it as soon as fences allow."""
+    def submit(self, operation: Operation, bundled: bool = False) -> None:
+        """Track `operation` until `complete`, and start it as soon as fences allow.
+
+        A `bundled` one waits for company: until a flush, a fence, or one that is not bundled.
+        """
         self.pending[operation.id] = operation
         self.load += operation.load
         self._engine.unfinished.add(self)
-        if self.clear_at == self._engine.fences:
-            self._start(operation)
-        else:
+        if self.clear_at != self._engine.fences:
             self.admit(lambda: self._start(operation))
+        elif bundled:
+            self.bundling = True
+            try:
+                self._start(operation)
+            finally:
+                self.bundling = False
+        else:
+            if self._bundle:
+                self.send_bundle()
+            self._start(operation)
 
     def _start(self, operation: Operation) -> None:
         self._running += 1
@@ -182,6 +214,7 @@ class Endpoint:
 
     def when_flushed(self, callback: Callable[[], None]) -> None:
         """Call `callback` once the operations that are pending now have completed."""
+        self.send_bundle()
         if self.pending:
             self._flushes.append((next(reversed(self.pending)), callback))
         else:
@@ -194,6 +227,7 @@ class Endpoint:
 
     def admit(self, start: Callable[[], None]) -> None:
         """Call `start`, now or later, once every fence before it is satisfied."""
+        self.send_bundle()
         fenced = self._fences_seen != self._engine.fences
         self._fences_seen = self._engine.fences
         if self._held:

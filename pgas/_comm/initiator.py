@@ -26,7 +26,9 @@ _COUNTERS: Final = {name: f"protocol.{name}" for name in PROTOCOLS}
 
 
 class Initiator:
-    def __init__(self, engine: Engine, caller: Caller) -> None:
+    def __init__(self, engine: Engine, caller: Caller, *, bundles: bool = False) -> None:
+        """One that `bundles` lets its short operations wait for a flush, to travel together."""
+        self._bundles = bundles
         self._engine = engine
         self._caller = caller
 
@@ -60,9 +62,17 @@ class Initiator:
         return result
 
     def update(
-        self, notifier: Notifier, target: Place, update: Update, value: Callable[[], Any]
+        self,
+        notifier: Notifier,
+        target: Place,
+        update: Update,
+        value: Callable[[], Any],
+        in_order: bool = True,
     ) -> Any:
-        """Apply an atomic operation to each element of `target`."""
+        """Apply an atomic operation to each element of `target`.
+
+        Those sent `in_order` share lane 0. Any other leaves it free if it is large.
+        """
         endpoint, remote = self._prepare(notifier, target)
         result = notifier.begin()
         direct = target.region.memory is not None
@@ -73,6 +83,9 @@ class Initiator:
             return result
         small = 8 * target.layout.size + 2 * target.layout.nbytes <= INLINE
         protocol: Name = "direct" if direct else "short" if small else "eager"
+        if protocol == "eager" and not in_order:
+            chosen = endpoint.selector.select(target.layout.nbytes, "put", True)
+            protocol = "eager" if chosen in ("short", "eager") else "rendezvous"
         notifier.source_done(in_call=True)
         atomic = Atomic(endpoint, target, protocol, notifier, self._caller, remote)
         self._issue(atomic.of(update, value))
@@ -161,7 +174,8 @@ class Initiator:
                     engine.direct += 1
                 else:
                     engine.counters[_COUNTERS[transfer.protocol]] += 1
-                transfer.endpoint.submit(transfer)
+                bundled = self._bundles and transfer.ordered and transfer.protocol == "short"
+                transfer.endpoint.submit(transfer, bundled)
 
 
 class _Relay:

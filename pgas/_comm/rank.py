@@ -12,6 +12,7 @@ from .._memory.space import AddressSpace
 from .caller import Caller
 from .engine import Engine
 from .initiator import Initiator
+from .locks import Locks
 from .registry import Registry
 from .server import Server, Task
 from .target import Target
@@ -24,6 +25,7 @@ class Rank:
         "caller",
         "engine",
         "initiator",
+        "locks",
         "master",
         "me",
         "nodes",
@@ -52,6 +54,7 @@ class Rank:
         self.caller = Caller(engine, self.registry)
         self.server = Server(engine, self.caller, self.registry, master, start_task)
         self.initiator = Initiator(engine, self.caller)
+        self.locks = Locks(engine, space)
         Target(engine, space)
 
     def calls(self) -> tuple[int, int]:

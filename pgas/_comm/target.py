@@ -5,6 +5,7 @@ No request is trusted to stay within this rank's memory.
 
 from __future__ import annotations
 
+import marshal
 import struct
 from functools import partial
 
@@ -33,6 +34,7 @@ class Target:
         engine.handle(wire.ATOMIC, wire.UPDATE, self._on_atomic)
         engine.handle(wire.DATA, wire.ANSWER, self._on_data, self._place_data)
         engine.handle(wire.REFUSED, wire.ID, self._on_refused)
+        engine.handle(wire.BUNDLE, wire.KIND, self._on_bundle)
         engine.handlers[wire.PING] = self._on_ping
         engine.handlers[wire.ACK] = self._on_ack
 
@@ -75,6 +77,14 @@ class Target:
             return decode(encoded, len(region.bytes))
         except ValueError as error:
             raise Malformed(f"from rank {peer}, {error}") from None
+
+    def _on_bundle(self, peer: int, head: bytes, payload: Payload) -> None:
+        """What came together is answered together."""
+        endpoint, handlers = self._engine.endpoints[peer], self._engine.handlers
+        for part in marshal.loads(payload):
+            endpoint.bundling = True
+            handlers[part[0]](peer, part)
+        endpoint.send_bundle()
 
     def _on_ping(self, peer: int, head: bytes) -> None:
         self._acknowledge(peer, wire.ID.unpack(head)[1])

@@ -122,9 +122,10 @@ class Transfer:
         self._unanswered = 0
         copied = protocol == "short" or protocol == "eager"
         self.load = _OPERATION_COST + (target.layout.nbytes if copied else 0)
-        # Lane 0 doesn't order a message with a direct copy, nor can it vouch for a request that
-        # the target may refuse.
-        self.ordered = copied and not target.region.key and not endpoint.selector.shares_memory
+        # Lane 0 doesn't order a message with a direct copy, nor can it vouch to a remote
+        # completion for a request that the target may refuse.
+        doubtful = target.region.key and remote
+        self.ordered = copied and not doubtful and not endpoint.selector.shares_memory
 
     def start(self) -> None:
         self._advance()
@@ -191,7 +192,7 @@ class Put(Transfer):
         """The data is there, or, with `error`, never will be."""
         if error is not None:
             self.report.failed(error)
-            self.report, self.remote = _Silent(), ()
+            self.report, self.remote = Silent(), ()
             self.target = self.target._replace(layout=_NOTHING)
             self._source = np.empty(0, self.target.dtype)
         self._advance()
@@ -322,7 +323,11 @@ class Atomic(Transfer):
         if self.protocol == "direct":
             self._directly(self._apply)
             return
-        self.endpoint.post(*pack_atomic(self.id, self.target, self._update))
+        if self.protocol == "rendezvous":
+            self._unanswered = 1
+            self.endpoint.send(wire.ID.pack(wire.PING, self.id))
+        else:
+            self.endpoint.post(*pack_atomic(self.id, self.target, self._update))
         self.report.source_done()
 
     def _apply(self) -> Any:
@@ -330,7 +335,12 @@ class Atomic(Transfer):
         return self._value()
 
     def acknowledged(self) -> None:
-        self._finish()
+        if not self._unanswered:
+            self._finish()
+            return
+        self._unanswered = 0  # That was the ping.
+        lane = self.endpoint.bulk_lane(self.id)
+        self.endpoint.send_body(*pack_atomic(self.id, self.target, self._update), lane)
 
     def land(self, position: int, data: Payload) -> None:
         old = self._update.old
@@ -350,8 +360,8 @@ def pack_atomic(id: int, target: Place, update: Update) -> tuple[bytes, bytes]:
     return head, b"".join([part.data for part in parts if part is not None])
 
 
-class _Silent:
-    """The report of an operation whose failure has been reported already."""
+class Silent:
+    """The report of an operation that nobody needs to hear of."""
 
     def source_done(self) -> None: ...
     def done(self, value: Any = None) -> None: ...

@@ -27,6 +27,17 @@ DATA: Final = 7
 """ANSWER; the payload is data."""
 REFUSED: Final = 8
 """ID, then the reason as text."""
+BUNDLE: Final = 9
+"""KIND; the payload is a marshalled list of the heads of requests, or of answers to them."""
+
+# Locks. Each is LOCKING.
+LOCK: Final = 10
+"""Answered by LOCKED, with the same id, when its turn comes."""
+LOCKED: Final = 11
+UNLOCK: Final = 12
+"""Releases or withdraws. Answered by ACK."""
+TURN: Final = 13
+"""Within a node: a request of which the receiver is the agent may be granted."""
 
 # Remote invocation.
 DEFINE: Final = 16
@@ -60,6 +71,8 @@ UPDATE: Final = Struct("<BQIBB?QQ")
 """kind, id, region, operation, type, whether to fetch, number of offsets, bytes of operands"""
 ANSWER: Final = Struct("<BQQ")
 """kind, id, position in the result"""
+LOCKING: Final = Struct("<BQIQII?")
+"""kind, id, the lock's owner, offset and number of members, slot, whether exclusive"""
 CALL: Final = Struct("<BQIQ")
 """kind, id, function, reply id"""
 

@@ -117,8 +117,11 @@ class AddressSpace:
             raise ValueError(f"offset {offset} is not reserved")
         self._reserved.free(allocation)
 
-    def attach(self, array: NDArray[Any]) -> "GlobalPtr":
-        """Makes `array` a region of this rank, and gives the pointer to its first element."""
+    def attach(self, array: NDArray[Any], serial: int = 0) -> "GlobalPtr":
+        """Makes `array` a region of this rank, and gives the pointer to its first element.
+
+        Pointers into it carry `serial`, as those into the heap do their allocation's.
+        """
         from pgas._memory.pointer import make_pointer  # pointers look their regions up here
 
         if not isinstance(array, np.ndarray):
@@ -134,7 +137,7 @@ class AddressSpace:
         key = next(self._keys)
         memory = np.asarray(as_bytes(np.asarray(array)))
         region = self.attached[key] = Region(self.job, self.rank, key, memory)
-        return make_pointer(region, 0, dtype, (0, array.nbytes, 0))
+        return make_pointer(region, 0, dtype, (0, array.nbytes, serial))
 
     def detach(self, ptr: "GlobalPtr") -> None:
         """Withdraws the attached array that `ptr` points into."""
