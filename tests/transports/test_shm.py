@@ -12,6 +12,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from gauges import descriptors, slow, unsanitized
 
 pytest.importorskip("pgas_transports._native", reason="the C extension is not built")
 
@@ -141,7 +142,7 @@ def test_a_sender_that_was_silent_while_the_line_count_wrapped_sees_a_full_ring(
     assert sorted(sink.receiver.events, key=lambda event: -event[0]) == heads
 
 
-@pytest.mark.skipif(not os.environ.get("SLOW_TESTS"), reason="needs 2 GiB; set SLOW_TESTS=1")
+@slow
 def test_a_body_beyond_two_gibibytes_arrives_intact(make):
     a, b = join(make(0), make(1))
     nbytes = 2**31 + 17
@@ -175,9 +176,9 @@ def test_last_words_are_delivered_before_the_loss(make):
 
 def test_a_rank_holds_two_descriptors_for_each_rank_of_its_node(make):
     gc.collect()
-    before = len(os.listdir("/proc/self/fd"))
+    before = descriptors()
     join(*(make(rank) for rank in range(17)))  # More than one batch of descriptors.
-    assert len(os.listdir("/proc/self/fd")) - before <= 17 * (2 * 17 + 2)
+    assert descriptors() - before <= 17 * (2 * 17 + 2)
 
 
 def test_a_heap_takes_no_memory_until_it_is_touched(make):
@@ -257,7 +258,7 @@ def test_a_version_mismatch_names_both_versions(make):
         ("NOFILE", 32, 15, 4096, "raise `ulimit -n` to at least 160"),
         ("FSIZE", 1 << 22, 0, 1 << 22, "joined"),
         ("FSIZE", 1 << 22, 0, 1 << 23, "raise `ulimit -f`"),
-        ("AS", 1 << 32, 0, 1 << 33, "raise `ulimit -v`"),
+        pytest.param("AS", 1 << 32, 0, 1 << 33, "raise `ulimit -v`", marks=unsanitized),
     ],
 )
 def test_a_limit_that_is_too_low_is_named(limit, value, peers, heap, outcome):

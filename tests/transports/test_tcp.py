@@ -9,6 +9,7 @@ import tracemalloc
 from ipaddress import ip_interface
 
 import pytest
+from gauges import descriptors
 from jobs import run_command
 from tcp_ranks import Rank, introduce, poll_until, settle
 
@@ -33,10 +34,6 @@ def make():
     yield make
     for rank in made:
         rank.transport.close()
-
-
-def descriptors():
-    return len(os.listdir("/proc/self/fd"))
 
 
 def caller_for(callee, rank=1, peer=0, lane=0, **options):
