@@ -6,12 +6,15 @@ a remote completion tells them that the rows have landed. There is no barrier.
     pgas-run -n 4 examples/heat.py
 """
 
+import argparse
 import importlib.util
 import sys
+import time
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
-from common import Parser, check, say, with_progress
 from numpy.typing import NDArray
 
 import pgas
@@ -53,13 +56,23 @@ def initial(size: int, rows: range) -> Grid:
 
 
 def relax(old: Grid, new: Grid, first: int, stop: int, step: int = 1) -> None:
-    """In the rows `first:stop:step`, each new cell is the mean of the old one and its neighbours."""
+    """In the rows `first:stop:step`, each cell becomes the mean of itself and its neighbours."""
     rows, out = old[first:stop:step], new[first:stop:step, 1:-1]
     np.add(old[first - 1 : stop - 1 : step, 1:-1], old[first + 1 : stop + 1 : step, 1:-1], out=out)
     out += rows[:, :-2]
     out += rows[:, 2:]
     out += rows[:, 1:-1]
     out *= 0.2
+
+
+def counted(steps: int, label: str) -> Iterator[int]:
+    """1 to `steps`. On a long run, rank 0 says every few seconds how far it has come."""
+    due, speaks = time.monotonic() + 3, pgas.rank_me() == 0
+    for step in range(1, steps + 1):
+        if speaks and time.monotonic() > due:
+            print(f"{label} {step:,} of {steps:,}", file=sys.stderr, flush=True)
+            due = time.monotonic() + 3
+        yield step
 
 
 async def diffuse(size: int, steps: int) -> Grid:
@@ -80,7 +93,7 @@ async def diffuse(size: int, steps: int) -> Grid:
     ]
     announce = [remote_cx.as_rpc(halo_landed, parity) for parity in (0, 1)]
 
-    for step in with_progress(range(1, steps + 1), "step"):
+    for step in counted(steps, "step"):
         parity = step % 2
         old, new = grids[1 - parity], grids[parity]
         relax(old, new, 1, height + 1, max(height - 1, 1))  # The edges go first,
@@ -99,7 +112,7 @@ async def diffuse(size: int, steps: int) -> Grid:
 
 def diffuse_serially(size: int, steps: int) -> Grid:
     u = initial(size, range(size))
-    for _ in with_progress(range(steps), "checking step"):
+    for _ in counted(steps, "checking step"):
         total = u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:] + u[1:-1, 1:-1]
         u[1:-1, 1:-1] = total * 0.2
     return u[1:-1, 1:-1]
@@ -127,26 +140,43 @@ def draw(path: Path, bands: list[Grid], steps: int) -> None:
         sys.exit(f"cannot write {path}: {error}")
 
 
-async def main() -> None:
-    parser = Parser(__doc__)
-    parser.add_number("--size", 256, "cells along each side", least=1)
-    parser.add_number("--steps", 500, "time steps")
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        sys.exit(f"{self.prog}: {message}")  # The launcher shows this once, not for every rank.
+
+
+def arguments() -> argparse.Namespace:
+    parser = Parser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--size", type=int, default=256, help="cells on a side (default: 256)")
+    parser.add_argument("--steps", type=int, default=500, help="time steps (default: 500)")
     parser.add_argument("--picture", type=Path, metavar="FILE", help="draw the plate (matplotlib)")
     args = parser.parse_args()
-    if args.picture and not importlib.util.find_spec("matplotlib"):
-        parser.error("--picture needs matplotlib: pip install matplotlib")
+    if args.size < 1:
+        parser.error(f"--size must be at least 1, not {args.size}")
+    if args.steps < 0:
+        parser.error(f"--steps must be at least 0, not {args.steps}")
     if args.picture and not args.picture.parent.is_dir():
         parser.error(f"--picture: there is no folder {args.picture.parent}")
+    if args.picture and not importlib.util.find_spec("matplotlib"):
+        parser.error("--picture needs matplotlib: pip install matplotlib")
+    return args
 
-    say(f"heat: {args.size} x {args.size} cells, {args.steps:,} steps, {pgas.rank_n()} ranks")
-    bands = await pgas.gather(await diffuse(args.size, args.steps))
-    if bands is not None:
-        plate = np.vstack(bands)
-        say(f"hottest {plate.max():.4f}, mean {plate.mean():.4f}")
-        expected = diffuse_serially(args.size, args.steps)
-        check(np.array_equal(plate, expected), "every cell equals serial numpy's")
-        if args.picture:
-            draw(args.picture, bands, args.steps)
+
+async def main() -> None:
+    args = arguments()
+    size, steps = args.size, args.steps
+    if pgas.rank_me() == 0:
+        print(f"heat: {size} x {size} cells, {steps:,} steps, {pgas.rank_n()} ranks", flush=True)
+    bands = await pgas.gather(await diffuse(size, steps))
+    if bands is None:
+        return
+    plate = np.vstack(bands)
+    print(f"hottest {plate.max():.4f}, mean {plate.mean():.4f}", flush=True)
+    if not np.array_equal(plate, diffuse_serially(size, steps)):
+        sys.exit("FAILED: the plate differs from serial numpy's")
+    print("ok: every cell equals serial numpy's")
+    if args.picture:
+        draw(args.picture, bands, steps)
 
 
 if __name__ == "__main__":

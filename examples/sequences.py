@@ -26,6 +26,8 @@ def read_sequences(path: Path) -> Iterator[str]:
         return _fasta(lines)
     if line.startswith("@"):
         return _fastq(chain([first], lines))
+    if "\ufffd" in line or "\0" in line:
+        raise ValueError("it is neither text nor gzipped text; unpack or convert it first")
     raise ValueError(f"line {number} should start with > (FASTA) or @ (FASTQ): {line[:30]!r}")
 
 
