@@ -43,12 +43,14 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
     __tracebackhide__ = True
-    if _CASE not in pyfuncitem.funcargs:
+    # Not in `funcargs`: pytest drops a parameter that the function does not take.
+    parameters = pyfuncitem.callspec.params if hasattr(pyfuncitem, "callspec") else {}
+    if _CASE not in parameters:
         return None
     from .marker import Case
     from .pool import Pool
 
-    case = pyfuncitem.funcargs[_CASE]
+    case = parameters[_CASE]
     if not isinstance(case, Case):
         pytest.fail(str(case), pytrace=False)
     config = pyfuncitem.config
