@@ -1,5 +1,6 @@
 """Async PGAS for Python: global pointers, futures, one-sided transfers, RPC and collectives."""
 
+import types as _types
 import typing as _typing
 
 from ._job.cluster.launchers import reserve as _reserve_rank
@@ -60,10 +61,10 @@ _HOMES = {
     "_ops.teams": ("Attr", "Team", "local_team", "world"),
     "_ops.vis": ("rget_irregular", "rget_regular", "rput_irregular", "rput_regular"),
     "_ops.windows": ("Mode", "Window"),
-    "_ops": ("atomic",),
 }
 
 if _typing.TYPE_CHECKING:
+    from . import atomic as atomic
     from ._async.completions import operation_cx as operation_cx
     from ._async.completions import remote_cx as remote_cx
     from ._async.completions import source_cx as source_cx
@@ -98,7 +99,6 @@ if _typing.TYPE_CHECKING:
     from ._memory.heap import to_global_ptr as to_global_ptr
     from ._memory.pointer import GlobalPtr as GlobalPtr
     from ._memory.pointer import GlobalView as GlobalView
-    from ._ops import atomic as atomic
     from ._ops.collectives import all_gather as all_gather
     from ._ops.collectives import all_to_all as all_to_all
     from ._ops.collectives import barrier as barrier
@@ -132,12 +132,16 @@ if _typing.TYPE_CHECKING:
     from ._ops.windows import Mode as Mode
     from ._ops.windows import Window as Window
 else:
-    __all__ = sorted(name for names in _HOMES.values() for name in names)
+    __all__ = sorted(["atomic", *(name for names in _HOMES.values() for name in names)])
 
     def __getattr__(name):
+        if name == "atomic":
+            return __import__("pgas.atomic").atomic
         for home, names in _HOMES.items():
             if name in names:
                 value = getattr(__import__(f"pgas.{home}", fromlist=[name]), name)
+                if isinstance(value, _types.FunctionType):
+                    value.__module__ = __name__
                 globals()[name] = value
                 return value
         raise AttributeError(f"module 'pgas' has no attribute {name!r}")

@@ -1,9 +1,4 @@
-"""Atomic operations on 32 and 64 bit integers and floats.
-
-`p` is a pointer to one element, or a view. With a view, `x` is broadcast to it and every element is
-applied in index order, repeats included, in one operation. Integers wrap. Atomics are atomic
-against each other, whichever transport each came by.
-"""
+"""The functions of `pgas.atomic`."""
 
 from __future__ import annotations
 
@@ -15,29 +10,6 @@ from .._async.completions import Completions
 from .._async.future import Future
 from .rma import Global
 from .updates import start_update
-
-__all__ = [
-    "add",
-    "bit_and",
-    "bit_or",
-    "bit_xor",
-    "compare_exchange",
-    "exchange",
-    "fetch_add",
-    "fetch_bit_and",
-    "fetch_bit_or",
-    "fetch_bit_xor",
-    "fetch_max",
-    "fetch_min",
-    "fetch_mul",
-    "fetch_sub",
-    "load",
-    "max",
-    "min",
-    "mul",
-    "store",
-    "sub",
-]
 
 T = TypeVar("T", covariant=True)
 
