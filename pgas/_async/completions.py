@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
-from .persona import Persona, require_callable
+from .persona import Persona, require_callable, require_plain_function
 from .promise import Promise
 
 Event = Literal["source", "operation", "remote"]
@@ -71,7 +71,7 @@ class _LocalEvent:
             raise TypeError(
                 f"as_lpc takes a persona first, such as pgas.current_persona(), not {persona!r}"
             )
-        require_callable("as_lpc", fn)
+        require_plain_function("as_lpc", fn)
         return Completions(Request(self._event, "lpc", False, (persona, fn)))
 
 

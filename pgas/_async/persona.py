@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Callable
+from inspect import iscoroutinefunction
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from .._errors import ProgressError, no_job
@@ -60,7 +61,7 @@ class Persona:
         """
         from .future import Future, announce, call_into  # Futures are built on personas.
 
-        require_callable("lpc", fn)
+        require_plain_function("lpc", fn)
         caller = local.thread.current
         result: Future[Any] = Future(caller)
 
@@ -74,7 +75,7 @@ class Persona:
 
     def lpc_ff(self, fn: Callable[..., object], *args: Any) -> None:
         """As `lpc`, with no result. An exception from `fn` ends the job."""
-        require_callable("lpc_ff", fn)
+        require_plain_function("lpc_ff", fn)
         self._post(lambda _: fn(*args), None)
 
     def _post(self, fn: Callable[[Any], object], argument: Any) -> None:
@@ -172,6 +173,15 @@ def require_callable(call: str, fn: object) -> None:
             fn.close()  # Spares the user a second, less helpful, "never awaited" warning.
         raise TypeError(
             f"{call} needs a function, but got {fn!r}; pass the function itself, without calling it"
+        )
+
+
+def require_plain_function(call: str, fn: object) -> None:
+    require_callable(call, fn)
+    if iscoroutinefunction(fn):
+        raise TypeError(
+            f"{call} cannot run the async function {fn!r}, since nothing would await it; "
+            "pass a plain function, which may call nursery.start_soon"
         )
 
 

@@ -28,6 +28,10 @@ class Unconstructed(Exception):
         self.name = name
 
 
+class Destroyed(ValueError):
+    """What is being sent no longer exists, which is not a failure to pickle it."""
+
+
 class Registry:
     """Only the master persona changes it, but a reply to any thread may look things up."""
 
@@ -102,7 +106,7 @@ class Registry:
     def reduce(self, name: Name) -> tuple[Any, ...]:
         """What the `__reduce__` of the object called `name` returns."""
         if current is not self or name not in self._live:
-            raise ValueError(f"this {name.kind} has been destroyed, or its job has ended")
+            raise Destroyed(f"this {name.kind} has been destroyed, or its job has ended")
         return _find, (self.job, *name)
 
 

@@ -22,6 +22,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .endpoint import Payload
+from .registry import Destroyed
 from .wire import padded
 
 SCALARS: Final = frozenset({type(None), bool, int, float, complex})
@@ -139,7 +140,9 @@ def pack(obj: Any, what: str) -> Payload:
     pickler = _Pickler(file)
     try:
         pickler.dump(obj)
-    except (pickle.PickleError, TypeError, AttributeError, RuntimeError) as error:
+    except Destroyed as error:
+        raise ValueError(str(error)) from None
+    except (pickle.PickleError, TypeError, ValueError, AttributeError, RuntimeError) as error:
         raise TypeError(f"{what} cannot be pickled: {error}") from error
     pickled, arrays = file.getvalue(), pickler.arrays
     if not arrays:

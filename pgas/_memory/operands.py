@@ -64,11 +64,16 @@ def source(call: str, data: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
         array = _viewed(data)
     if array is None:
         return by_value(call, data, dtype)
-    if array.dtype != dtype and not np.can_cast(array.dtype, dtype, "safe"):
+    if array.dtype == dtype:
+        return array
+    if not np.can_cast(array.dtype, dtype, "safe"):
         raise TypeError(
             f"{call} cannot store {array.dtype} in {dtype} memory without loss; "
             f"convert with .astype({_spelled(dtype)})"
         )
+    # The one safe cast that can fail, which must not happen once the transfer has begun.
+    if array.dtype.kind == "S" and dtype.kind == "U" and not array.tobytes().isascii():
+        raise TypeError(f"{call} cannot store bytes beyond ASCII in {dtype} memory; decode them")
     return array
 
 
