@@ -1,0 +1,68 @@
+"""What collectives do for the job as a whole: its quiescence, its leaving, and its reports."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..._async.future import Future
+from ..._errors import CollectiveMismatch
+from . import exchange as state
+from . import folding
+from .calls import in_words, plain
+from .collective import Algorithm, Collective
+from .operands import Numbers
+from .starting import enter, start, this_exchange
+from .values import Array
+
+
+def agree(name: str, counts: Array) -> Future[Any]:
+    """The sum of `counts` over the world, once this rank's earlier world collectives are over."""
+    group = enter(name, None)
+    total: Future[Any] = start(group, plain(name), None, _agree, Numbers(counts, np.add))
+    return total
+
+
+def _agree(c: Collective, counts: Numbers) -> Algorithm:
+    if this_exchange("leaving").referee.leaving:
+        c.site = None  # The user made no call.
+    make = yield from folding.reduce_all(c, counts, None)
+    for number in [number for number in c.group.active if number < c.number]:
+        yield from c.called_back(partial(c.exchange.follow, c.group.id, number))
+    return make
+
+
+def begin_leaving() -> None:
+    """This rank's `main` will start no more collectives."""
+    this_exchange("leaving").referee.leaving = True
+
+
+def unfinished() -> bool:
+    """For a rank that is leaving: whether a collective, or a dispute about one, is still open."""
+    exchange = this_exchange("leaving")
+    with exchange.engine.lock:
+        if exchange.early and not exchange.here.server.running:  # A handler might start one.
+            exchange.referee.refuse_early()
+        return bool(exchange.unfinished or exchange.referee.disputed)
+
+
+def check_left() -> None:
+    """Raise any mismatch that this rank has not been told of."""
+    for reason in this_exchange("leaving").referee.unreported.values():
+        raise CollectiveMismatch(reason)
+
+
+def describe() -> list[str]:
+    """Each team's oldest unfinished collective. Takes no lock, so it copies what it walks."""
+    lines = []
+    for group in list(state.current.groups.values()) if state.current else ():
+        if active := list(group.active.values()):
+            c = active[0]
+            what = in_words(c.call, c.site, group.ranks[group.me])
+            line = f"collective {c.number + 1} of {group.name}, {what}, is unfinished"
+            if peers := c.waits_for():
+                line += f" and waits for rank {group.ranks[peers[0]]}"
+            lines.append(line + (f"; {len(active) - 1} more follow it" if active[1:] else ""))
+    return lines

@@ -1,0 +1,136 @@
+"""Finds out that members disagree on a collective, and tells them all.
+
+Every message and every post on a board carries its collective's signature, and is used only if that
+is the receiver's too. So members that disagree either send something that nobody expects, or wait.
+Either way, one of them sends the other its call in words, and that one, knowing both, breaks the
+team: its collectives fail from that one on, on every member.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ..._comm.endpoint import Payload
+from ..._errors import CollectiveMismatch
+from .calls import in_words, sign
+from .collective import Collective
+from .group import WORLD, Group
+from .messages import BROKEN, DIFFERS, FORGOTTEN, HEADER, STALLED
+
+if TYPE_CHECKING:
+    from .exchange import Exchange, Message
+
+
+class Referee:
+    """Everything here needs the engine's lock."""
+
+    def __init__(self, exchange: Exchange) -> None:
+        self._exchange = exchange
+        self.leaving = False
+        self.disputed: set[int] = set()
+        """The teams on which this rank has sent DIFFERS, and awaits the verdict."""
+        self.unreported: dict[int, str] = {}
+        """By team, the mismatches that no call or future of this rank has raised."""
+        self._early_verdicts: dict[int, tuple[int, str]] = {}
+        for kind in FORGOTTEN, DIFFERS, BROKEN:
+            exchange.engine.handle(kind, HEADER, self._on_message)
+
+    def admit(self, group: Group) -> None:
+        if group.id in self._early_verdicts:
+            self._break(group, *self._early_verdicts.pop(group.id))
+
+    def report(self, group: Group) -> CollectiveMismatch:
+        assert group.broken is not None
+        self.unreported.pop(group.id, None)
+        return CollectiveMismatch(group.broken[1])
+
+    def probe_stalled(self) -> None:
+        """Probe each team's oldest collective, if it was waiting at the last call too."""
+        for group in self._exchange.groups.values():
+            if c := next(iter(group.active.values()), None):
+                if c.probed is None:
+                    c.probed = set()
+                else:
+                    self.probe(c)
+
+    def probe(self, c: Collective) -> None:
+        """Tell those whom `c` waits for what it is. Once is enough: they keep it until they start."""
+        c.probed = c.probed or set()
+        for peer in set(c.waits_for()) - c.probed:
+            c.probed.add(peer)
+            words = self._own(c.group, c.number)[1]
+            self._exchange.send(c.group, peer, STALLED, c.number, c.signature, words)
+
+    def refuse_early(self, only: Group | None = None) -> None:
+        """Dispute what others have started on one team, or on all, and this rank never will."""
+        exchange = self._exchange
+        for id, number in sorted(exchange.early):
+            group = exchange.groups.get(id)
+            # On the world, leaving is itself a collective, and is compared like any other.
+            if group and id != WORLD and only in (None, group):
+                for message in exchange.early.pop((id, number)):
+                    self.judge(group, number, message)
+
+    def judge(self, group: Group, number: int, message: Message) -> None:
+        """Deal with a message that no collective here can use."""
+        kind, signature, peer, payload = message
+        if group.broken and group.broken[0] <= number:
+            return
+        own, words = self._own(group, number)
+        if kind != STALLED:
+            self.disputed.add(group.id)
+            self._exchange.send(group, peer, DIFFERS, number, own, words)
+        elif not own and number < group.started:
+            self._exchange.send(group, peer, FORGOTTEN, number, own, words)
+        elif own != signature:
+            self._declare(group, number, peer, payload)
+
+    def _own(self, group: Group, number: int) -> tuple[int, str]:
+        """The signature of this rank's collective, or 0; and the collective in words."""
+        rank = group.ranks[group.me]
+        if c := group.active.get(number):
+            return c.signature, in_words(c.call, c.site, rank)
+        for finished, call, site in group.finished:
+            if finished == number:
+                return sign(call), in_words(call, site, rank)
+        if number < group.started:
+            return 0, f"another collective, long finished, on rank {rank}"
+        return 0, f"{'destroying the team' if group.ended else 'leaving the job'} on rank {rank}"
+
+    def _on_message(self, _: int, head: bytes, payload: Payload) -> None:
+        kind, id, number, _, peer = HEADER.unpack_from(head)
+        group = self._exchange.groups.get(id)
+        if kind == BROKEN:
+            if group:
+                self._break(group, number, bytes(payload).decode())
+            else:
+                self._early_verdicts[id] = number, bytes(payload).decode()
+        elif group is None:
+            return
+        elif kind == DIFFERS or ((c := group.active.get(number)) and peer in c.waits_for()):
+            self._declare(group, number, peer, payload)
+
+    def _declare(self, group: Group, number: int, peer: int, theirs: Payload) -> None:
+        sides = [self._own(group, number)[1], bytes(theirs).decode()]
+        first, second = sides if group.me < peer else reversed(sides)
+        reason = f"collective {number + 1} of {group.name} is {first} but {second}"
+        self._exchange.send(group, peer, BROKEN, number, text=reason)
+        self._break(group, number, reason)
+
+    def _break(self, group: Group, number: int, reason: str) -> None:
+        exchange = self._exchange
+        self.disputed.discard(group.id)
+        if group.broken and group.broken[0] <= number:
+            return
+        if not group.broken:
+            self.unreported[group.id] = reason
+        group.broken = number, reason
+        for k in range((group.size - 1).bit_length()):
+            exchange.send(group, (group.me + (1 << k)) % group.size, BROKEN, number, text=reason)
+        for c in [c for c in group.active.values() if c.number >= number]:
+            exchange.fail(c, self.report(group))
+        for key in [key for key in exchange.early if key[0] == group.id]:
+            del exchange.early[key]
+        for key in [key for key in exchange.followers if key[0] == group.id and key[1] >= number]:
+            for follower in exchange.followers.pop(key):
+                exchange.engine.soon(follower)

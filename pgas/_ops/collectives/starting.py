@@ -1,0 +1,145 @@
+"""What every collective's call does: find its team, arrange its completions, and start it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, Final
+
+from ..._async.completions import Completions
+from ..._async.future import Future
+from ..._async.notifier import Notifier, Yields
+from ..._async.persona import local
+from ..._async.runtime import runtime
+from ..._comm.caller import Sink
+from ..._errors import ProgressError, no_job
+from . import exchange as state
+from .calls import Call, WatchedFuture, call_site
+from .collective import Algorithm, Collective
+from .exchange import Exchange
+from .folding import signal
+from .group import Group
+
+if TYPE_CHECKING:
+    from ..teams import Team
+
+_LEAD: Final = 1024
+"""How many collectives a member that only sends may be ahead of those who receive."""
+
+
+def this_exchange(call: str) -> Exchange:
+    if state.current is None:
+        raise no_job(call)
+    return state.current
+
+
+def group_of(call: str, team: Team) -> Group:
+    """The group of a team that may still be used."""
+    group = getattr(team, "_group", None)
+    if not isinstance(group, Group):
+        hint = "; is an `await` missing?" if isinstance(team, Future) else ""
+        raise TypeError(f"{call}: team must be a pgas.Team or None, not {team!r}{hint}")
+    if group.ended:
+        this_exchange(call)
+        raise ValueError(f"{call} was given a team that has been destroyed, or whose job has ended")
+    return group
+
+
+def require_master(call: str) -> Exchange:
+    exchange = state.current
+    if exchange is None:
+        raise no_job(call)
+    if local.thread.current is not runtime.master:
+        raise ProgressError(
+            f"{call} is for the master persona, but the current one is {local.thread.current!r}; "
+            "call it from main, or inside `with pgas.master_persona():`"
+        )
+    return exchange
+
+
+def enter(call: str, team: Team | None) -> Group:
+    """The group on which `call` may start a collective now."""
+    exchange = require_master(call)
+    if local.thread.in_callback:
+        raise ProgressError(
+            f"cannot start {call} inside a callback or a plain RPC handler, where members could "
+            "not keep their collectives in one order; start it from main"
+        )
+    return exchange.world if team is None else group_of(call, team)
+
+
+def notifier_for(name: str, cx: Completions | None, yields: Yields) -> Notifier | None:
+    """`None` where a plain future is enough."""
+    return None if cx is None and not runtime.tracer else Notifier(name, cx, yields)
+
+
+def may_borrow(notifier: Notifier | None) -> bool:
+    """Whether the input may be used after the call. Waiting for peers instead could deadlock."""
+    return notifier is None or not notifier._blocking
+
+
+def start(
+    group: Group,
+    call: Call,
+    notifier: Notifier | None,
+    algorithm: Callable[..., Algorithm],
+    *args: Any,
+    targets: Iterable[int] | None = None,
+    borrows: bool = False,
+) -> Any:
+    """Run `algorithm(collective, *args)`, and return what the user's call returns.
+
+    `targets` are the members that run the remote completions, if that is not just this one, and
+    `borrows` says that the input is read after this call.
+    """
+    exchange = state.current
+    assert exchange is not None
+    here, site, number = exchange.here, call_site(), group.started
+    sink: Sink
+    if notifier:
+        remote = [
+            here.caller.prepare("as_rpc", _when_landed, (group.id, number, fn, *arguments))
+            for fn, arguments in notifier.remote
+        ]
+    with exchange.engine.lock:
+        if group.broken:
+            raise exchange.referee.report(group)
+        if notifier:
+            sink, result = notifier, notifier.begin(WatchedFuture)
+        else:
+            sink = result = WatchedFuture(here.master)
+        if type(result) is WatchedFuture:
+            result._unused = call[0], site
+        c = Collective(exchange, group, call, site, sink)
+        c.algorithm = algorithm(c, *args)
+        if number % _LEAD == _LEAD - 1 and (call[1] is not None or "scan" in call[0]):
+            c.algorithm = _then_wait_for_all(c, c.algorithm)
+        exchange.start(c)
+    if notifier:
+        if not borrows:
+            notifier.source_done(in_call=True)
+        for invocation in remote:
+            for target in (group.me,) if targets is None else targets:
+                here.caller.call(exchange.endpoints[group.ranks[target]], invocation, None)
+    return result
+
+
+def _then_wait_for_all(c: Collective, algorithm: Algorithm) -> Algorithm:
+    make = yield from algorithm
+    yield from signal(c, c.group.plan, met=False)
+    return make
+
+
+def _when_landed(id: int, number: int, fn: Callable[..., object], *args: Any) -> Future[None]:
+    """The RPC that carries a remote completion, and waits at its target for the collective."""
+    exchange = this_exchange("as_rpc")
+    here = exchange.here
+    landed: Future[None] = Future(here.master)
+
+    def run(_: None) -> None:
+        group = exchange.groups[id]
+        if not group.broken or number < group.broken[0]:
+            invocation = here.caller.prepare("as_rpc", fn, args)
+            here.caller.call(exchange.endpoints[here.me], invocation, None)
+
+    exchange.follow(id, number, lambda: here.master._post(landed._succeed, None))
+    return landed.then(run)

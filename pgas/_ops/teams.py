@@ -1,0 +1,216 @@
+"""Teams: ordered sets of ranks, each with its own sequence of collectives."""
+
+from __future__ import annotations
+
+import enum
+import numbers
+from collections.abc import Hashable, Iterator
+from hashlib import blake2b
+from typing import Any, SupportsIndex
+
+from .._async.future import Future
+from .._comm.rank import Rank, checked_rank
+from .._comm.registry import Name, Registry
+from .._errors import no_job
+from .collectives import exchange as exchange_state
+from .collectives import movement
+from .collectives.calls import plain
+from .collectives.exchange import Exchange
+from .collectives.group import Group
+from .collectives.starting import enter, group_of, notifier_for, require_master, start
+from .collectives.values import wrap
+
+_LISTED = 8
+
+
+class Attr(enum.Flag):
+    """What was worked out about a team or window when it was made, so that no call has to."""
+
+    __module__ = "pgas"
+
+    WORLD_RANKS = enum.auto()
+    """It is the world, or a duplicate of it: its ranks need no translation."""
+    SHARED_MEMORY = enum.auto()
+    """Every member is local."""
+    NO_LOCKS = enum.auto()
+    """The window was allocated with `no_locks=True`."""
+    UNORDERED_ACCUMULATES = enum.auto()
+    """The window was allocated with `ordered_accumulates=False`."""
+
+
+class Team:
+    """An ordered set of ranks. Teams come from `world()`, `local_team()`, `split` and `dup`.
+
+    In an RPC, a team arrives as the target's own instance.
+    """
+
+    __module__ = "pgas"
+    __slots__ = ("__weakref__", "_attrs", "_group", "_index", "_name", "_registry")
+
+    _attrs: Attr
+    _group: Group
+    _index: dict[int, int] | None
+    """Team ranks by world rank; `None` where they are the same."""
+    _name: Name
+    _registry: Registry
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        raise TypeError("a Team is not constructed directly; use `await pgas.world().split(color)`")
+
+    @classmethod
+    def _make(cls, registry: Registry, name: Name, group: Group, *, worldly: bool) -> Team:
+        team = cls.__new__(cls)
+        team._registry, team._name, team._group = registry, name, group
+        team._index = None if worldly else {rank: index for index, rank in enumerate(group.ranks)}
+        team._attrs = Attr.WORLD_RANKS if worldly else Attr(0)
+        if not group.plan.spans_nodes:
+            team._attrs |= Attr.SHARED_MEMORY
+        registry.settle(name, team)
+        return team
+
+    def __repr__(self) -> str:
+        group = self._group
+        state = "ended" if group.ended else f"member {group.me} of {group.size}"
+        return f"<pgas.Team: {group.name}, {state}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._registry.reduce(self._name)
+
+    @property
+    def attrs(self) -> Attr:
+        """`WORLD_RANKS` and `SHARED_MEMORY`, where they hold."""
+        return self._attrs
+
+    def rank_me(self) -> int:
+        """This process's rank in the team."""
+        return self._group.me
+
+    def rank_n(self) -> int:
+        """The number of members."""
+        return self._group.size
+
+    def __len__(self) -> int:
+        return self._group.size
+
+    def __iter__(self) -> Iterator[int]:
+        """The members' world ranks."""
+        return iter(self._group.ranks)
+
+    def __getitem__(self, rank: SupportsIndex) -> int:
+        """The world rank of member `rank`."""
+        return self._group.ranks[checked_rank("team[rank]", rank, self._group.size, "team")]
+
+    def from_world(self, rank: SupportsIndex) -> int | None:
+        """The team rank of a world rank; `None` if that is not a member."""
+        size = world()._group.size
+        index = checked_rank("from_world", rank, size)
+        return index if self._index is None else self._index.get(index)
+
+    def split(self, color: Hashable, key: float = 0) -> Future[Any]:
+        """Collective. A future of the team of those that gave an equal `color`.
+
+        They are ordered by `key`, then by their rank here. A `color` of `None` gives `None`.
+        """
+        if not isinstance(key, numbers.Real):
+            raise TypeError(f"split needs a number as its key, not {key!r}")
+        try:
+            hash(color)
+        except TypeError:
+            raise TypeError(
+                f"split needs a hashable color, such as an int, not {color!r}"
+            ) from None
+        return self._derive("split", color, key)
+
+    def dup(self) -> Future[Team]:
+        """Collective. A future of a team of the same ranks, whose collectives are independent."""
+        return self._derive("dup", 0, 0)
+
+    def _derive(self, call: str, color: Hashable, key: float) -> Future[Any]:
+        parent = enter(call, self)
+        exchange, registry = require_master(call), self._registry
+        wrap(call, (color, key))  # Refuses a color that cannot travel, before anything is reserved.
+        offset = None if color is None else exchange.reserve_board()
+        name = registry.reserve("Team", parent.id)
+
+        def build(cards: list[tuple[Hashable, float, int | None]]) -> Team | None:
+            if color is None:
+                registry.settle(name, None)
+                return None
+            own = cards[parent.me][0]
+            members = [i for i, card in enumerate(cards) if i == parent.me or card[0] == own]
+            members.sort(key=lambda member: cards[member][1])
+            ranks = [parent.ranks[member] for member in members]
+            # Siblings share no member, so their first ones tell them apart.
+            own_name = name._replace(variant=ranks[0])
+            offsets = [cards[member][2] for member in members]
+            group = exchange.new_group(_id_of(own_name), _title(ranks), ranks, offsets)
+            worldly = call == "dup" and Attr.WORLD_RANKS in self._attrs
+            return Team._make(registry, own_name, group, worldly=worldly)
+
+        card = wrap(call, (color, key, offset))
+        notifier = notifier_for(call, None, "maybe")
+        made: Future[Any] = start(parent, plain(call), notifier, movement.all_gather, card, build)
+        return made
+
+    def destroy(self) -> None:
+        """Give up this rank's instance. Local: collectives that it has started still finish."""
+        group = group_of("destroy", self)
+        exchange = require_master("destroy")
+        if self is _world or self is _local:
+            raise ValueError(f"{group.name} lasts as long as the job, and cannot be destroyed")
+        self._registry.remove(self._name)
+        exchange.end_group(group)
+
+
+_world: Team | None = None
+_local: Team | None = None
+
+
+def _id_of(name: Name) -> int:
+    return int.from_bytes(blake2b(repr(tuple(name)).encode(), digest_size=8).digest())
+
+
+def _title(ranks: list[int]) -> str:
+    listed = ", ".join(map(str, ranks[:_LISTED]))
+    return f"the team of ranks [{listed}{', ...' if ranks[_LISTED:] else ''}]"
+
+
+def world() -> Team:
+    """The team of all ranks."""
+    if _world is None:
+        raise no_job("world()")
+    return _world
+
+
+def local_team() -> Team:
+    """The team of the ranks that share memory with this one."""
+    if _local is None:
+        raise no_job("local_team()")
+    return _local
+
+
+def world_rank(call: str, team: Team, rank: int) -> int:
+    """The world rank of a member of a team that may still be used."""
+    group = group_of(call, team)
+    if type(rank) is not int or not 0 <= rank < group.size:
+        rank = checked_rank(call, rank, group.size, "team")
+    return rank if team._index is None else group.ranks[rank]
+
+
+def open_world(here: Rank) -> None:
+    global _world, _local
+    exchange = exchange_state.current = Exchange(here)
+    registry = here.registry
+    _world = Team._make(registry, registry.reserve("Team", None), exchange.world, worldly=True)
+    node = here.nodes[here.me]
+    name = registry.reserve("Team", None)._replace(variant=node)
+    mates = [rank for rank in range(here.size) if here.nodes[rank] == node]
+    group = exchange.founding_group(_id_of(name), "the local team", mates)
+    _local = Team._make(registry, name, group, worldly=False)
+
+
+def close_world() -> None:
+    global _world, _local
+    if exchange_state.current:
+        exchange_state.current.close()
+    _world = _local = exchange_state.current = None
