@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from argparse import ArgumentParser, Namespace
 
-PROTOCOLS = ("short", "eager", "rendezvous", "pipeline", "direct")
+_SIZED_PROTOCOLS = ("short", "eager", "rendezvous", "pipeline")
+PROTOCOLS = (*_SIZED_PROTOCOLS, "direct")
 MAX_LANES = 16
 _OWN_TRANSPORTS = ("auto", "shm", "tcp", "mpi")
 _UNITS = "KMGT"
@@ -110,8 +111,11 @@ def _thresholds(text: str) -> dict[str, int]:
     sizes = {}
     for item in text.split(","):
         name, equals, size = (part.strip() for part in item.partition("="))
-        if name not in PROTOCOLS or not equals:
-            raise ValueError(f"expected NAME=SIZE,... with names from {', '.join(PROTOCOLS)}")
+        if name not in _SIZED_PROTOCOLS or not equals:
+            raise ValueError(
+                f"expected NAME=SIZE,... with names from {', '.join(_SIZED_PROTOCOLS)} (direct has "
+                "no threshold: it is used wherever memory is shared, and --transport tcp shares none)"
+            )
         if name in sizes:
             raise ValueError(f"{name} is given twice")
         sizes[name] = parse_size(size)
@@ -167,7 +171,7 @@ OPTIONS = {option.name: option for option in (
     Option("lanes", "N", whole_number(1, MAX_LANES), "TCP connections to each peer"),
     Option("fence", "auto|strong", _one_of("auto", "strong"), "strong makes every fence strong"),
     Option("thresholds", "NAME=SIZE,...", _thresholds,
-           f"the size from which a protocol is used ({', '.join(PROTOCOLS)})"),
+           f"the size from which a protocol is used ({', '.join(_SIZED_PROTOCOLS)})"),
     Option("stats", None, _switch, "print counters when the job ends"),
     Option("trace", "FILE", _path, "write the job's timeline, for Perfetto"),
     Option("rendezvous", "DIRECTORY", _path,
