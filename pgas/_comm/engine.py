@@ -101,6 +101,7 @@ class Engine:
         """The counter `protocol.direct`, apart because it is hot and counted without the lock."""
         self.counters = Counter({f"protocol.{name}": 0 for name in PROTOCOLS})
         self.counters.update({f"fence.{how}": 0 for how in ("skipped", "weak", "strong")})
+        self.counters.update({"epoch.barriers": 0, "epoch.validations": 0})
 
         self._chores: list[Callable[[], None]] = []
         self.watchers: list[Callable[[], bool]] = []
