@@ -25,8 +25,9 @@ class Loopback:
         self._wake()
 
     def poll(self) -> None:
-        for _ in range(len(self.queue)):
-            head, body, done = self.queue.popleft()
+        # What a handler sends must find the queue empty, for that is what asks for the next poll.
+        arrived, self.queue = self.queue, deque()
+        for head, body, done in arrived:
             if body is None:
                 self._receiver.handlers[head[0]](self._rank, head)
             else:
