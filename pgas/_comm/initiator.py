@@ -44,6 +44,7 @@ class Initiator:
         put = Put(endpoint, target, protocol, notifier, self._caller, remote)
         if notifier.buffered and not (put.ordered and endpoint.is_clear()):
             source = source.copy()
+            put.load += source.nbytes
             notifier.source_done(in_call=True)
         self._issue(put.of(source))
         notifier.free_source()

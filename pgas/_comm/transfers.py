@@ -32,6 +32,7 @@ from .protocols import FRAGMENT, Name
 Array = NDArray[Any]
 
 _FRAGMENTS_IN_FLIGHT: Final = 4
+_MOST_STAGED: Final = _FRAGMENTS_IN_FLIGHT * FRAGMENT
 _OPERATION_COST: Final = 1024  # What an operation ties up in memory, beyond its data.
 
 
@@ -121,7 +122,10 @@ class Transfer:
         self.remote = remote
         self._unanswered = 0
         copied = protocol == "short" or protocol == "eager"
-        self.load = _OPERATION_COST + (target.layout.nbytes if copied else 0)
+        # A large one counts for the fragments that it may have staged at either end. Counting it
+        # whole would make the next operation wait for it.
+        nbytes = target.layout.nbytes
+        self.load = _OPERATION_COST + (nbytes if copied else min(nbytes, _MOST_STAGED))
         # Lane 0 doesn't order a message with a direct copy, nor can it vouch to a remote
         # completion for a request that the target may refuse.
         doubtful = target.region.key and remote
