@@ -119,6 +119,10 @@ class Endpoint:
         self.window = engine.call_window
         self.probing = False
 
+    @property
+    def lanes(self) -> int:
+        return len(self._channels)
+
     def channel(self, lane: int) -> Channel:
         channel = self._channels[lane]
         if channel is None:

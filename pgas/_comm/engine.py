@@ -203,7 +203,7 @@ class Engine:
 
     def broke(self, error: Exception) -> None:
         """End the job, because a message was lost to `error`."""
-        if isinstance(error, Malformed | struct.error):
+        if isinstance(error, Malformed | struct.error | EOFError):  # The last is marshal's.
             cause, error = error, RankFailed(f"rank {self.rank} got a malformed message: {error}")
             error.__cause__ = cause
         runtime.fail(error)

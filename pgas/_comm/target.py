@@ -130,6 +130,8 @@ class Target:
             data = np.empty(layout.nbytes, np.uint8).data
             layout.read(region.memory, np.frombuffer(data, opaque(layout.itemsize)))
         endpoint, answer = self._engine.endpoints[peer], wire.ANSWER.pack(wire.DATA, id, position)
+        if stream > endpoint.lanes:
+            raise Malformed(f"rank {peer} asked for data on lane {stream - 1} of {endpoint.lanes}")
         if stream:
             endpoint.send_body(answer, data, stream - 1)
         else:

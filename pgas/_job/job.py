@@ -76,8 +76,10 @@ class Job:
             self._helper.start()
 
     def _serve(self) -> None:
-        with suppress(BaseException):  # It is the job's failure, which the main task reports.
+        try:
             block(lambda: self._closing, patience=0.0)
+        except BaseException as error:
+            runtime.fail(error)  # Usually it is the job's failure already.
 
     def _start_task(self, task: Task) -> None:
         if local.thread is self._thread:
