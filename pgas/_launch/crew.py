@@ -104,7 +104,7 @@ class Crew:
         if settings.trace:
             handed["trace"] = settings.trace  # Absolute, because the program may change directory.
             _tracefile.discard_parts(settings.trace, size)
-        self._grow(size)
+        self._grow(size, settings.lanes)
         self.roster = Roster(size, self._send)
         secret = os.urandom(32)
         core_sets = resources.core_sets(size) if settings.bind else [None] * size
@@ -203,10 +203,10 @@ class Crew:
     def _all_exited(self) -> bool:
         return all(member.process.returncode is not None for member in self._members)
 
-    def _grow(self, size: int) -> None:
+    def _grow(self, size: int, lanes: int) -> None:
         if size <= len(self._members):
             return
-        resources.reserve_descriptors(size - len(self._members))
+        resources.reserve_descriptors(size - len(self._members), lanes)
         environment = rank_environment(size)
         for rank in range(len(self._members), size):
             process = RankProcess(

@@ -46,15 +46,17 @@ def open_descriptors() -> list[int]:
     return [int(name) for name in listed if os.path.lexists(f"/proc/self/fd/{name}")]
 
 
-def reserve_descriptors(ranks: int) -> None:
+def reserve_descriptors(ranks: int, lanes: int) -> None:
     """Raise the soft limit far enough to start `ranks` more processes."""
     needed = len(open_descriptors()) + DESCRIPTORS * ranks + _SPARE_DESCRIPTORS
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if needed > hard:
+        # Enough for a rank too, which holds up to 6 for a node-mate or 2 for a lane to another.
+        enough = max(needed, max(6, 2 * lanes) * ranks + 4 * _SPARE_DESCRIPTORS)
         raise OSError(
             errno.EMFILE,
-            f"starting {ranks} ranks needs {needed} file descriptors, but the hard limit is "
-            f"{hard}; raise it with `ulimit -n {needed}`, or use fewer ranks",
+            f"a job of {ranks} ranks needs up to {enough} file descriptors, but the hard limit is "
+            f"{hard}; raise it with `ulimit -n {enough}`, or use fewer ranks",
         )
     if needed > soft:
         resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))
