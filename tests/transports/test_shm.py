@@ -17,7 +17,7 @@ from gauges import descriptors, slow, unsanitized
 pytest.importorskip("pgas_transports._native", reason="the C extension is not built")
 
 from pgas_transports.interface import MAX_HEAD, JobInfo, TransportError
-from pgas_transports.shm import ShmTransport, handout
+from pgas_transports.shm import ShmTransport, handout, segment
 
 
 class Recorder:
@@ -195,6 +195,13 @@ def test_heaps_are_shared_where_there_is_no_memfd(make, monkeypatch):
     a, b = join(make(0), make(1))
     a.heap(1)[5] = 7
     assert b.heap(1)[5] == 7
+
+
+def test_a_python_built_without_memfd_still_gets_one(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    with open(segment.create("heap", 4096), "rb") as file:
+        assert os.readlink(f"/proc/self/fd/{file.fileno()}").startswith("/memfd:heap")
+        assert not os.get_inheritable(file.fileno())
 
 
 def test_strangers_get_no_descriptor_and_delay_nobody(make):
