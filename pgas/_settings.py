@@ -114,7 +114,7 @@ def _thresholds(text: str) -> dict[str, int]:
         if name not in _SIZED_PROTOCOLS or not equals:
             raise ValueError(
                 f"expected NAME=SIZE,... with names from {', '.join(_SIZED_PROTOCOLS)} (direct has "
-                "no threshold: it is used wherever memory is shared, and --transport tcp shares none)"
+                "no threshold: it is used wherever memory is shared)"
             )
         if name in sizes:
             raise ValueError(f"{name} is given twice")

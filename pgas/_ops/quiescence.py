@@ -57,6 +57,7 @@ async def _settle(here: Rank, name: str, *, leaving: bool) -> None:
         totals: list[int] = (await collectives.agree(name, counts)).tolist()
         return totals
 
+    here.initiator.flush(list(here.engine.unfinished), lambda: None)  # Sends what an epoch holds.
     last: list[int] = []
     changed = trio.current_time()
     warned = False

@@ -112,7 +112,7 @@ class Epoch:
 
     async def __aenter__(self) -> None:
         window = self._window
-        window._require_live(self._call)
+        window._require_unfreed(self._call)
         self._claim()
         try:
             if self.assume & NOCHECK or not window._locks:
@@ -221,7 +221,7 @@ def flush(
 ) -> Future[None]:
     """A future: earlier operations to `ranks` are complete, or are done with this rank's arrays."""
     atomics.fence()
-    if not here.engine.unfinished and not any([epoch.receipts.error for epoch in epochs]):
+    if not here.engine.unfinished and not any(epoch.receipts.error for epoch in epochs):
         return deferred(None)
     notifier = Notifier(call, None)
     future: Future[None] = notifier.begin()

@@ -46,6 +46,7 @@ class Window:
         "_bundler",
         "_epochs",
         "_freed",
+        "_freeing",
         "_here",
         "_identity",
         "_in_order",
@@ -94,7 +95,7 @@ class Window:
         self._ranks = [part.data.where() for part in parts]
         self._members = {rank: member for member, rank in enumerate(self._ranks)}
         self._attached: dict[space.Region, GlobalPtr] = {}
-        self._freed = False
+        self._freeing = self._freed = False
         self._epochs: dict[int, Epoch] = {}
         """By world rank, from asking for a lock until it is released."""
         self._bundler = Initiator(here.engine, here.caller, bundles=True)
@@ -149,14 +150,15 @@ class Window:
 
     def free(self) -> Future[None]:
         """Collective: release the window's memory, and detach what is attached to it."""
-        self._require_live("win.free")
+        self._require_unfreed("win.free")
         if self._epochs:
             raise EpochError("win.free was called during an epoch; leave its `async with` first")
         everyone_is_done = barrier(team=self._team)
-        self._freed = True
+        self._freeing = True  # Until they are, handlers of their RPCs may still use the memory.
         return everyone_is_done.then(self._release)
 
     def _release(self, _: None) -> None:
+        self._freed = True
         while self._attached:
             self._here.space.detach(self._attached.popitem()[1])
         self._parts[self._me].delete()
@@ -280,9 +282,16 @@ class Window:
 
     def _require_live(self, call: str) -> None:
         if self._freed or not self._here.space.own.live:
-            this_rank(call)
-            why = "has been freed" if self._freed else "belongs to a job that has ended"
-            raise ValueError(f"{call}: this window {why}; make another with Window.allocate")
+            raise self._gone(call)
+
+    def _require_unfreed(self, call: str) -> None:
+        if self._freeing or not self._here.space.own.live:
+            raise self._gone(call)
+
+    def _gone(self, call: str) -> ValueError:
+        this_rank(call)
+        why = "has been freed" if self._freeing else "belongs to a job that has ended"
+        return ValueError(f"{call}: this window {why}; make another with Window.allocate")
 
     def _member(self, call: str, rank: SupportsIndex) -> int:
         self._require_live(call)
