@@ -1,5 +1,6 @@
 """What a process uses, and whether tests of limits run at their full size."""
 
+import ctypes
 import os
 import re
 from contextlib import contextmanager
@@ -28,6 +29,8 @@ def memory(field="VmRSS"):
 @contextmanager
 def growing_less_than(nbytes, during):
     """Assert that resident memory never rises by `nbytes` in the body."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)  # Otherwise growth could hide in what earlier tests freed.
     Path("/proc/self/clear_refs").write_text("5")  # The peak starts again from here.
     before = memory()
     yield

@@ -1,0 +1,81 @@
+"""Operations that have completed leave nothing behind."""
+
+import gc
+import sys
+import threading
+from contextlib import suppress
+
+import numpy as np
+import pytest
+import trio
+from gauges import FULL, MIB, descriptors, growing_less_than
+
+import pgas
+
+OPERATIONS = 1_000_000 if FULL else 12_000
+BLOCK = np.arange(10_000)
+
+
+async def echo(value):
+    return value
+
+
+def wait_in_a_thread(future_of):
+    thread = threading.Thread(target=lambda: future_of().wait())
+    thread.start()
+    return thread
+
+
+async def one_of_everything(p, serial):
+    """Complete 30 operations."""
+    peer, promise, scratch = p.where(), pgas.Promise(), pgas.new_array(serial % 100)
+    counted = pgas.operation_cx.as_promise(promise)
+    for index in range(10):
+        pgas.rput(serial, p + index, cx=counted)
+    pgas.fence()
+    pgas.rput(BLOCK, p, cx=counted | pgas.remote_cx.as_rpc(abs, serial))
+    pgas.rpc_ff(peer, len, BLOCK)
+    pgas.rpc_ff(peer, lambda: serial)
+    await pgas.when_all(
+        promise.finalize(),
+        pgas.rget(p).then(int),
+        pgas.rget(p[::7]),
+        pgas.rget(p[:]),
+        pgas.rput(1, p[[3, 1, 2]]),
+        pgas.atomic.add(p, 1),
+        pgas.atomic.fetch_max(p[:4], 1),
+        pgas.copy(p, p + 8, 4),
+        pgas.rpc(peer, abs, serial),
+        pgas.rpc(peer, echo, [serial]),
+        pgas.rpc(pgas.rank_me(), echo, p),
+        pgas.master_persona().lpc(abs, serial),
+        pgas.flush(),
+    )
+    with suppress(ZeroDivisionError):
+        await pgas.rpc(peer, divmod, serial, 0)
+    with trio.move_on_after(0):
+        await pgas.rpc(peer, abs, serial)
+    await pgas.when_all(pgas.barrier(), pgas.reduce_all(serial), pgas.broadcast(BLOCK))
+    pgas.delete(scratch)
+
+
+async def many(p, operations):
+    for serial in range(operations // 30):
+        await one_of_everything(p, serial)
+        if serial % 20 == 0:
+            thread = wait_in_a_thread(lambda: pgas.rpc(p.where(), abs, 1))
+            await pgas.until(lambda: not thread.is_alive())  # noqa: B023
+    await pgas.quiesce()
+    gc.collect()
+
+
+@pytest.mark.spmd(ranks=2, transports=["shm", "tcp"], timeout=1200 if FULL else 60)
+async def test_memory_objects_and_descriptors_stay_flat():
+    p = (await pgas.all_gather(pgas.new_array(BLOCK.size, np.int64)))[1 - pgas.rank_me()]
+    await many(p, 3000)  # Connects every lane, and fills the caches.
+    files, blocks = descriptors(), sys.getallocatedblocks()
+    with growing_less_than(8 * MIB, f"{OPERATIONS} operations"):
+        await many(p, OPERATIONS)
+    assert descriptors() == files
+    # Less than one for each round, so that no one kind of operation can be leaking.
+    assert sys.getallocatedblocks() - blocks < 300
