@@ -29,6 +29,17 @@ def raw(array):
     return array.view(f"V{array.itemsize}").tobytes()
 
 
+def same_values(first, second):
+    """Whether two arrays have the same dtype, shape and bits, a record's padding aside."""
+    if (first.dtype, first.shape) != (second.dtype, second.shape):
+        return False
+    if first.dtype.names:
+        return all(same_values(first[name], second[name]) for name in first.dtype.names)
+    if first.dtype == bool:  # numpy itself turns any byte but 0 into 1.
+        first, second = (np.asarray(array.view("u1") != 0) for array in (first, second))
+    return raw(first) == raw(second)
+
+
 def noise(rng, shape, dtype, arrangement="c"):
     """A writable array of random bytes, laid out in one of the `ARRANGEMENTS`."""
     shape, dtype = tuple(shape), np.dtype(dtype)
