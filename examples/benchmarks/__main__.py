@@ -118,7 +118,7 @@ def main() -> None:
         print("A quick run: its figures show only that the rows work.")
     else:
         print(
-            f"Medians of {args.rounds} rounds, on 2 ranks unless stated. Under 1, pgas is quicker."
+            f"Medians, {args.rounds} round(s), on 2 ranks unless stated. Under 1, pgas is quicker."
         )
     print(*report.tables(rows, results), sep="\n")
     if args.plot:

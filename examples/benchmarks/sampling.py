@@ -31,10 +31,10 @@ class Sampler:
     def record(self, elapsed: float) -> None:
         if self.repeats == 0:
             self.repeats = 1
-        elif self._samples or (self._warm and elapsed > self._seconds / 2):
+        elif self._warm and elapsed > self._seconds / 2:
             self._samples.append(elapsed)
-        else:
-            self._warm = True
+        else:  # Any samples so far were long enough only because something disturbed them.
+            self._warm, self._samples = True, []
             self.repeats = int(self.repeats * min(max(self._seconds / elapsed, 1), 10))
 
     @property

@@ -1,4 +1,4 @@
-"""What a rank uses besides time: memory, descriptors, messages, and the processor while it waits."""
+"""What a rank uses besides time: memory, descriptors, messages, and a core while it waits."""
 
 import os
 import re
