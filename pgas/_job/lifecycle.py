@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
-from typing import TypeVar, TypeVarTuple
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any, NoReturn, TypeVar, TypeVarTuple
 
 import trio
 
@@ -31,6 +31,9 @@ def run(main: Callable[[*Args], Awaitable[T]], *args: *Args) -> T:
         raise TypeError(f"pgas.run needs the function, not its call: pgas.run({name}, *args)")
     if not callable(main):
         raise TypeError(f"pgas.run needs an async function, not {main!r}: pgas.run(main)")
+    if job.current is not None:
+        name = getattr(main, "__name__", "main")
+        raise ProgressError(f"pgas.run was called inside a job; here, write `await {name}()`")
     if trio.lowlevel.in_trio_run():
         raise ProgressError(
             "pgas.run starts trio, which is running already; use `async with pgas.init():` here"
@@ -39,7 +42,7 @@ def run(main: Callable[[*Args], Awaitable[T]], *args: *Args) -> T:
 
 
 async def _run(main: Callable[[*Args], Awaitable[T]], args: tuple[*Args]) -> T:
-    async with init():
+    async with _in_job():
         started = main(*args)
         if not inspect.isawaitable(started):
             name = getattr(main, "__name__", "main")
@@ -47,12 +50,32 @@ async def _run(main: Callable[[*Args], Awaitable[T]], args: tuple[*Args]) -> T:
         return await started
 
 
-@asynccontextmanager
-async def init() -> AsyncIterator[None]:
+def init() -> AbstractAsyncContextManager[None, None]:
     """Be in the job for the body of an `async with`, in a trio program that is already running.
 
     It joins and leaves as `run` does. A process may enter it again after leaving it.
     """
+    return _Membership()
+
+
+class _Membership:
+    """`_in_job`, with advice for whoever uses it in any way but `async with`."""
+
+    async def __aenter__(self) -> None:
+        self._manager = _in_job()
+        await self._manager.__aenter__()
+
+    async def __aexit__(self, *raised: Any) -> None:
+        await self._manager.__aexit__(*raised)
+
+    def _misused(self, *_: object) -> NoReturn:
+        raise TypeError("write `async with pgas.init():`, or start the program with pgas.run(main)")
+
+    __enter__ = __exit__ = __await__ = _misused
+
+
+@asynccontextmanager
+async def _in_job() -> AsyncIterator[None]:
     require_trio("pgas.init()")
     if job.current is not None:
         raise ProgressError("this process is in a job already; leave it before entering another")

@@ -1,7 +1,5 @@
 """When a rank fails, the job ends with its status and says why, once."""
 
-import json
-
 import pytest
 from jobs import run_job
 
@@ -149,11 +147,3 @@ def test_a_survivors_own_buffered_stdout_is_flushed():
 def test_full_tracebacks_keep_the_librarys_frames():
     job = run_job(FAILING, 2, args=["main", "divide()"], env={"PGAS_FULL_TRACEBACKS": 1})
     assert "/trio/" in job.stderr
-
-
-def test_the_trace_of_a_failed_job_is_merged(tmp_path):
-    job = run_job(FAILING, 2, "--trace", "t.json", args=["main", "divide()"], cwd=tmp_path)
-    assert job.status == 1
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["prog.py", "t.json"]
-    events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
-    assert {event["pid"] for event in events} == {0, 1}

@@ -14,27 +14,29 @@ SUM = """
 """
 
 
-@pytest.mark.parametrize(
-    ("method", "transport"), [("fork", "shm"), ("fork", "tcp"), ("spawn", "shm")]
-)
-def test_multiprocessing_children_are_not_ranks(method, transport):
+@pytest.mark.parametrize("transport", ["shm", "tcp"])
+def test_multiprocessing_children_are_not_ranks(transport):
     program = """
-        import multiprocessing, sys
+        import multiprocessing
         import pgas
 
-        def look(x):
-            return x * x, pgas.initialized()
+        async def own_job():
+            return pgas.rank_me(), pgas.rank_n()
+
+        def look():
+            return pgas.initialized(), pgas.run(own_job)
 
         async def main():
-            with multiprocessing.get_context(sys.argv[1]).Pool(1) as pool:
-                print(pool.map(look, [2, 3]), await pgas.reduce_all(1))
+            method = ["fork", "spawn"][pgas.rank_me()]
+            with multiprocessing.get_context(method).Pool(1) as pool:
+                print(pool.apply(look), await pgas.reduce_all(1))
 
         if __name__ == "__main__":
             pgas.run(main)
     """
     env = {"PYTHONWARNINGS": "ignore::DeprecationWarning"}
-    job = run_job(program, 2, "--transport", transport, args=[method], env=env)
-    assert job.succeeded().lines == ["[(4, False), (9, False)] 2"] * 2
+    job = run_job(program, 2, "--transport", transport, env=env)
+    assert job.succeeded().lines == ["(False, (0, 1)) 2"] * 2
 
 
 def test_a_forked_childs_exit_is_not_its_parents():
@@ -47,7 +49,8 @@ def test_a_forked_childs_exit_is_not_its_parents():
     assert run_job(program).succeeded().lines == ["7", "7"]
 
 
-def test_a_rank_can_start_other_pgas_programs(tmp_path):
+@pytest.mark.parametrize("transport", ["shm", "tcp"])
+def test_a_rank_can_start_other_pgas_programs(tmp_path, transport):
     write_program(tmp_path, SUM, "inner.py")
     program = """
         import subprocess, sys
@@ -60,7 +63,7 @@ def test_a_rank_can_start_other_pgas_programs(tmp_path):
 
         pgas.run(main)
     """
-    job = run_job(program, 2, cwd=tmp_path, env={"PGAS_TAG_OUTPUT": 1})
+    job = run_job(program, 2, cwd=tmp_path, env={"PGAS_TAG_OUTPUT": 1, "PGAS_TRANSPORT": transport})
     assert job.succeeded().lines == ["[0] 1", "[1] 3", "[1] 3"]
 
 

@@ -1,14 +1,8 @@
 """Lines stay whole, prompts appear, and nothing is lost."""
 
-import os
-import pty
-import select
-import subprocess
-from contextlib import contextmanager
-
 import pytest
-from jobs import PGAS_RUN, environment, run_command, run_job, write_program
-from running import DEADLINE, started_job
+from jobs import PGAS_RUN, run_command, run_job, write_program
+from running import DEADLINE, started_job, terminal
 
 from pgas._launch.output import PATIENCE, PROMPT_DELAY, Outlet
 
@@ -66,36 +60,8 @@ def test_output_that_cannot_be_written_is_a_failure(tmp_path):
     assert "No space left on device" in job.stderr
 
 
-class Screen:
-    """The outside of a terminal."""
-
-    def __init__(self, fd):
-        self.fd = fd
-        self.text = ""
-        self.seen = 0
-
-    def expect(self, wanted):
-        while wanted not in self.text[self.seen :]:
-            assert select.select([self.fd], [], [], DEADLINE)[0], self.text
-            self.text += os.read(self.fd, 4096).decode().replace("\r", "")
-        self.seen = self.text.index(wanted, self.seen) + len(wanted)
-
-    def type(self, keys):
-        os.write(self.fd, keys.encode())
-
-
-@contextmanager
 def in_terminal(folder, text, *flags):
-    outside, inside = pty.openpty()
-    login = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
-    command = [PGAS_RUN[0], "-c", login, *PGAS_RUN, "-n", "2", *flags, write_program(folder, text)]
-    with subprocess.Popen(command, stdin=inside, env=environment()) as launcher:
-        try:
-            yield launcher, Screen(outside)
-        finally:
-            launcher.kill()
-            os.close(outside)
-            os.close(inside)
+    return terminal([*PGAS_RUN, "-n", "2", *flags, write_program(folder, text)])
 
 
 def test_a_prompt_appears_and_typing_works_in_a_terminal(tmp_path):
@@ -118,7 +84,8 @@ if me == 1:
     assert screen.text == "[0] n? 42\n[0] got 42 True\n[1] unfinished no more\n"
 
 
-def test_breakpoint_works_in_a_terminal(tmp_path):
+@pytest.mark.parametrize("transport", ["shm", "tcp"])
+def test_breakpoint_works_in_a_terminal(tmp_path, transport):
     program = """
         import pgas
         async def main():
@@ -128,7 +95,7 @@ def test_breakpoint_works_in_a_terminal(tmp_path):
             print("total", await pgas.reduce_all(answer))
         pgas.run(main)
     """
-    with in_terminal(tmp_path, program) as (launcher, screen):
+    with in_terminal(tmp_path, program, "--transport", transport) as (launcher, screen):
         screen.expect("(Pdb) ")
         screen.type("p answer + 1\n")
         screen.expect("42\n(Pdb) ")

@@ -1,11 +1,12 @@
 """Stuck jobs say where they are, and a signal to the launcher leaves nothing behind."""
 
 import os
+import re
 import signal
 
 import pytest
 from jobs import run_job
-from running import all_gone, children, eventually, started_job, state
+from running import DEADLINE, all_gone, children, eventually, started_job, state
 
 WITH_CHILDREN = """
     import os, subprocess
@@ -68,7 +69,7 @@ def test_suspending_the_launcher_suspends_the_ranks(tmp_path):
 
 
 STUCK = """
-    import ctypes, time
+    import ctypes
     import pgas, trio
 
     async def listen():
@@ -76,9 +77,8 @@ STUCK = """
 
     async def main():
         await pgas.barrier()
-        if pgas.rank_me() == 1:
-            print("stuck")
-            ctypes.PyDLL(None).read(0, ctypes.create_string_buffer(1), 1)  # line 12
+        if pgas.rank_me() == 1:  # PyDLL keeps the GIL.
+            ctypes.PyDLL(None).system(b"echo stuck; read line")  # line 11
         async with trio.open_nursery() as nursery:
             nursery.start_soon(listen)
             print("waiting")
@@ -87,27 +87,47 @@ STUCK = """
 """
 
 
+def check_whereabouts(report):
+    waiting, stuck = report.split("\nrank 1 (pid ")
+    assert re.search(r'task listen awaits:\n *File ".*prog.py", line 6, in listen', waiting)
+    assert re.search(r'Stack of MainThread.*\n *File ".*prog.py", line 16', waiting)
+    assert re.search(r'(?s)inside C code.*prog.py", line 11 in main', stuck)
+    assert "/trio/" not in report
+
+
 @pytest.mark.parametrize("transport", ["shm", "tcp"])
 def test_sigusr1_shows_every_rank_and_lets_the_job_go_on(tmp_path, transport):
     with started_job(tmp_path, STUCK, 2, "--transport", transport, "--stdin", 1) as launcher:
         launcher.read_until(launcher.stdout, "\n", 2)
         launcher.send_signal(signal.SIGUSR1)
-        report = launcher.read_until(launcher.stderr, "line 12")
-        assert launcher.finish(b"x").succeeded().stdout == "waiting\n"
-    waiting, stuck = report.split("\nrank 1 (pid ")
-    assert "prog.py:6" in waiting or 'prog.py", line 6' in waiting
-    assert "inside C code" in stuck
-    assert "/trio/" not in report
+        check_whereabouts(launcher.read_until(launcher.stderr, "line 16 in <module>"))
+        assert launcher.finish(b"\n").succeeded().stdout == "waiting\n"
 
 
-def test_a_timeout_shows_every_rank_and_gives_status_124():
+def timed_out(folder, program, *flags):
+    """The report of a job that had printed two lines when its time was up."""
+    for seconds in (1, 4, 16):  # The time runs from the launcher's start, which may be slow.
+        with started_job(folder, program, 2, "--timeout", seconds, *flags) as launcher:
+            assert launcher.wait(DEADLINE) == 124
+            job = launcher.finish()
+        if len(job.lines) == 2:
+            break
+    assert job.stderr.startswith(f"pgas-run: timed out after {seconds} s\n")
+    return job.stderr
+
+
+@pytest.mark.parametrize("transport", ["shm", "tcp"])
+def test_a_timeout_shows_every_rank_and_gives_status_124(tmp_path, transport):
+    check_whereabouts(timed_out(tmp_path, STUCK, "--transport", transport, "--stdin", 1))
+
+
+def test_a_timeout_names_the_rank_that_has_not_joined(tmp_path):
     program = """
         import time
         from pgas._job.bootstrap import installed
+        print("started")
         installed.exchange(b"") if installed.rank == 0 else time.sleep(600)
     """
-    job = run_job(program, 2, "--timeout", 1.5)
-    assert job.status == 124
-    assert job.stderr.startswith("pgas-run: timed out after 1.5 s\n")
-    assert "is waiting for rank 1 to join the job" in job.stderr
-    assert job.stderr.count('prog.py", line 4') == 2
+    report = timed_out(tmp_path, program)
+    assert "is waiting for rank 1 to join the job" in report
+    assert report.count('prog.py", line 5') == 2

@@ -7,7 +7,7 @@ import textwrap
 
 import pytest
 from jobs import run_command, run_job, write_program
-from running import all_gone, started
+from running import DEADLINE, all_gone, started, terminal
 
 import pgas
 
@@ -133,10 +133,29 @@ print(pgas.spawn(main, 2, 40))
 """
 
 
-@pytest.mark.parametrize("flag", ["-", "-i"], ids=["stdin", "repl"])
-def test_it_works_with_no_script(flag):
-    job = run_command([sys.executable, flag], stdin=SESSION)
-    assert job.lines == ["[42, 42]", "hello from 0", "hello from 1"], job.stderr
+def test_it_works_from_standard_input():
+    job = run_command([sys.executable, "-"], stdin=SESSION).succeeded()
+    assert job.lines == ["[42, 42]", "hello from 0", "hello from 1"]
+
+
+def test_a_repl_gets_results_and_carries_on_after_ctrl_c(tmp_path):
+    env = {"PYTHON_BASIC_REPL": 1, "TERM": "dumb", "HOME": tmp_path}
+    with terminal([sys.executable, "-q"], env) as (repl, screen):
+        screen.expect(">>> ")
+        screen.type(SESSION)
+        screen.expect("[42, 42]\n>>> ")
+        screen.type("async def ask(): return pgas.rank_me() or input('n' + '? ')\n\n")
+        screen.type("pgas.spawn(ask, 2)\n")
+        screen.expect("n? ")
+        screen.type("\x03")
+        screen.expect("KeyboardInterrupt\n>>> ")
+        screen.type("pgas.spawn(ask, 2)\n")
+        screen.expect("n? ")
+        screen.type("seven\n")
+        screen.expect("['seven', 1]\n>>> ")
+        screen.type("exit()\n")
+        assert repl.wait(DEADLINE) == 0
+    assert screen.text.count("hello from 1\n") == 1
 
 
 def test_it_is_refused_inside_a_rank():
@@ -208,13 +227,15 @@ def test_output_errors_and_interrupts_in_a_jupyter_kernel(tmp_path):
         pids, sys.stdout = sys.stdout.text.split()[1::2], cell
         print(len(pids), any(os.path.exists(f"/proc/{pid}") for pid in pids))
     """
-    cells = [SESSION, failing, *map(textwrap.dedent, [interrupter, ENDLESS, aftermath])]
+    alone = "pgas.run(main, 1)"
+    cells = [SESSION, failing, alone, *map(textwrap.dedent, [interrupter, ENDLESS, aftermath])]
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
     nbclient.execute(notebook, cwd=tmp_path, timeout=60, allow_errors=True)
-    hello, failure, _, interrupted, after = (cell.outputs for cell in notebook.cells)
+    hello, failure, in_kernel, _, interrupted, after = (cell.outputs for cell in notebook.cells)
     printed = "".join(output.text for output in hello)
     assert sorted(printed.splitlines()) == ["[42, 42]", "hello from 0", "hello from 1"]
     assert failure[0].ename == "KeyError"
     assert "return {}['missing']" in "".join(failure[0].traceback)
+    assert [output.data for output in in_kernel if "data" in output] == [{"text/plain": "2"}]
     assert interrupted[-1].ename == "KeyboardInterrupt"
     assert after[0].text == "2 False\n"

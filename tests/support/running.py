@@ -1,8 +1,10 @@
 """A launcher that is still running, for tests that signal it or watch its output arrive."""
 
 import os
+import pty
 import select
 import subprocess
+import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -73,3 +75,36 @@ def started(command, cwd, env=None):
 
 def started_job(folder, text, ranks=2, *flags, env=None):
     return started([*PGAS_RUN, "-n", ranks, *flags, write_program(folder, text)], folder, env)
+
+
+class Screen:
+    """The outside of a terminal."""
+
+    def __init__(self, fd):
+        self.fd = fd
+        self.text = ""
+        self.seen = 0
+
+    def expect(self, wanted):
+        while wanted not in self.text[self.seen :]:
+            assert select.select([self.fd], [], [], DEADLINE)[0], self.text
+            self.text += os.read(self.fd, 4096).decode().replace("\r", "")
+        self.seen = self.text.index(wanted, self.seen) + len(wanted)
+
+    def type(self, keys):
+        os.write(self.fd, keys.encode())
+
+
+@contextmanager
+def terminal(command, env=None):
+    """Run `command` as the foreground job of a new terminal."""
+    outside, inside = pty.openpty()
+    login = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
+    command = [sys.executable, "-c", login, *command]
+    with subprocess.Popen(command, stdin=inside, env=environment(env)) as process:
+        try:
+            yield process, Screen(outside)
+        finally:
+            process.kill()
+            os.close(outside)
+            os.close(inside)

@@ -221,7 +221,9 @@ def test_the_plugin_loads_next_to_nothing_for_a_project_that_does_not_use_it(tmp
         def test_modules():
             heavy = ("pgas", "numpy", "trio", "cloudpickle")
             loaded = {name for name in sys.modules if name.startswith(heavy)}
-            assert loaded == {"pgas", "pgas._testing", "pgas._testing.plugin"}
+            ours = {name for name in loaded if name.startswith("pgas._job")}
+            assert loaded - ours == {"pgas", "pgas._errors", "pgas._testing", "pgas._testing.plugin"}
+            assert "pgas._job.lifecycle" not in ours
     """
     write_program(tmp_path, suite, "test_plain.py")
     job = run_pytest(tmp_path)

@@ -15,9 +15,13 @@ from pgas._job.cluster import launchers
 
 def detect() -> Bootstrap:
     """Join the other ranks that this process's launcher started, if it has one."""
+    from pgas import _settings  # Not sooner: importing `pgas` imports this package.
+
     place = launchers.claim()
     if place is None:
-        return Alone()
+        if _settings.load().timeout is None:
+            return Alone()
+        place = launchers.Place(0, 1)  # A member enforces its own timeout.
     if place.hint:
         print(f"pgas: {place.hint}", file=sys.stderr)
     from pgas._job.cluster.member import Member  # Too slow to import for nothing.
