@@ -2,6 +2,7 @@
 
 from glob import glob
 
+import numpy
 from setuptools import Extension, find_packages, setup
 
 NATIVE = "transports/pgas_transports/native"
@@ -12,7 +13,7 @@ def extension(name: str, folder: str) -> Extension:
         name,
         sources=sorted(glob(f"{folder}/*.c")),
         depends=sorted({*glob(f"{folder}/*.h"), *glob(f"{NATIVE}/*.h")}),
-        include_dirs=[NATIVE],
+        include_dirs=[NATIVE, numpy.get_include()],
         extra_compile_args=["-std=c11", "-O2", "-Wall", "-fvisibility=hidden"],
         optional=True,  # Without a compiler, pgas still runs, over TCP.
     )
@@ -21,5 +22,8 @@ def extension(name: str, folder: str) -> Extension:
 setup(
     packages=find_packages(include=["pgas", "pgas.*"]) + find_packages("transports"),
     package_dir={"pgas": "pgas", "pgas_transports": "transports/pgas_transports"},
-    ext_modules=[extension("pgas_transports._native", NATIVE)],
+    ext_modules=[
+        extension("pgas_transports._native", NATIVE),
+        extension("pgas._fastpath._native", "pgas/_fastpath"),
+    ],
 )

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any, Generic, NoReturn, TypeVar, overload
 
 from .._errors import ProgressError
+from .._fastpath import shortcut
 from .passes import block
 from .persona import Persona, local, require_callable
 from .runtime import runtime
@@ -105,6 +106,7 @@ class Future(Generic[T]):
         value: T = self._value
         return value
 
+    @shortcut("await")
     def __await__(self) -> Generator[Any, None, T]:
         thread = local.thread
         tracer = runtime.tracer
@@ -237,15 +239,6 @@ def call_into(future: Future[Any], fn: Callable[..., Any], *args: Any) -> Future
     if not isinstance(value, Future):
         return future._set(value)
     return future if value._watch(future._copy) else future._copy(value)
-
-
-def deferred(value: A) -> Future[A]:
-    """A future that the current persona's next user-level progress makes ready."""
-    thread = local.thread
-    if thread.listeners:
-        thread.wake()  # The pump owes them that pass.
-    persona = thread.current
-    return Future(persona, persona._tick + 1, value)
 
 
 @overload

@@ -10,11 +10,15 @@ from time import monotonic
 from trio.lowlevel import disable_ki_protection, enable_ki_protection
 
 from .._errors import no_job
+from .._fastpath import shortcut
 from .persona import Persona, ThreadState, local
 from .runtime import Sleeper, runtime
 
 SPIN = 50e-6
 """How long to poll before doing anything dearer: a few network round trips."""
+
+LONGEST_SPIN = 500e-6
+"""How long steady traffic may prolong that."""
 
 PATIENCE = 400e-6
 """How long after the last sign of life to go to sleep: a few times the cost of being woken."""
@@ -55,16 +59,23 @@ def run_queue(thread: ThreadState, persona: Persona) -> None:
             thread.pop(persona)
 
 
+@shortcut("spin")
 def spin(thread: ThreadState, done: Callable[[], object], seconds: float) -> bool:
-    """Make passes until `done()` or for `seconds`. Returns whether any of them found work."""
+    """Make passes until `done()`, or `seconds` without work. Returns whether any found some."""
     moved = False
-    deadline = monotonic() + seconds
+    now = monotonic()
+    deadline, latest = now + seconds, now + LONGEST_SPIN
     while True:
-        if user_pass(thread):
-            moved = True
-        elif runtime.crowded:
+        found = user_pass(thread)
+        if not found and runtime.crowded:
             sched_yield()
-        if done() or not thread.next_turn or monotonic() >= deadline:
+        moved |= found
+        if done() or not thread.next_turn:
+            return moved
+        now = monotonic()
+        if found:
+            deadline = min(now + seconds, latest)
+        if now >= deadline:
             return moved
 
 

@@ -90,7 +90,9 @@ class Pump:
         if not thread.listeners:
             return runtime.poll()
         thread.next_turn = monotonic() + TURN
-        moved = spin(thread, _never, seconds)
+        moved = spin(
+            thread, self._napping.__len__, seconds
+        )  # Nappers want to look after each pass.
         if moved:
             for task in list(self._napping):
                 self.unpark(task)
@@ -159,10 +161,6 @@ class Pump:
     def unpark_all(self) -> None:
         for task in list(self.parked):
             self.unpark(task)
-
-
-def _never() -> bool:
-    return False
 
 
 def require_trio(what: str) -> None:

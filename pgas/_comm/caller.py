@@ -16,14 +16,14 @@ from .engine import Engine, Malformed
 from .functions import TRACED, Function, Functions, describe
 from .registry import Registry, Unconstructed
 from .serialization import pack, plain_size, unpack
-from .wire import INLINE, MARSHAL
+from .wire import INLINE, MARSHAL, RESERVED
 
 Call = tuple[int, Any, int]
 """A function's number; its arguments, as a tuple of plain values or packed; and their size."""
 
 _BATCH_BYTES: Final = 12 * 1024
-_MESSAGE_COST: Final = 256  # What a message costs its receiver in memory, beyond its bytes.
-_CALLS: Final = wire.KIND.pack(wire.CALLS)
+MESSAGE_COST: Final = 256  # What a message costs its receiver in memory, beyond its bytes.
+CALLS: Final = wire.KIND.pack(wire.CALLS)
 
 
 class Sink(Protocol):
@@ -43,6 +43,7 @@ class Caller:
         "awaited",
         "begun",
         "functions",
+        "numbers",
         "on_stall",
         "stalled",
     )
@@ -51,6 +52,7 @@ class Caller:
         self._engine = engine
         self._registry = registry
         self.functions = Functions()
+        self.numbers = self.functions.named
         self.awaited: dict[int, Sink] = {}
         """By reply id."""
         self.begun = 0
@@ -66,7 +68,7 @@ class Caller:
 
     def prepare(self, what: str, fn: Function, args: tuple[Any, ...]) -> Call:
         """Copy `fn(*args)`, or raise `TypeError`. Sends nothing."""
-        number = self.functions.named.get(id(fn))
+        number = self.numbers.get(id(fn))
         if number is None:
             require_callable(what, fn)
             number, args = self.functions.identify(fn, args)
@@ -113,16 +115,15 @@ class Caller:
     def flush(self, endpoint: Endpoint) -> None:
         """Send the batch as one message. Needs the lock."""
         if endpoint.batch:
-            if endpoint.defined != len(self.functions.definitions):
-                self._define(endpoint)
+            self._define(endpoint)
             calls = marshal.dumps(endpoint.batch, MARSHAL)
             endpoint.batch.clear()
             endpoint.batch_bytes = 0
-            endpoint.window -= _MESSAGE_COST
-            endpoint.post(_CALLS, calls)
+            endpoint.window -= MESSAGE_COST
+            endpoint.post(CALLS, calls)
 
     def _define(self, endpoint: Endpoint) -> None:
-        news = self.functions.definitions[endpoint.defined :]
+        news = self.functions.definitions[endpoint.defined - RESERVED :]
         if news:
             endpoint.defined += len(news)
             endpoint.post(wire.KIND.pack(wire.DEFINE), marshal.dumps(news))

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from pgas_transports.interface import Channel
 
 from .loopback import nothing
-from .wire import BUNDLE, INLINE, KIND, MARSHAL
+from .wire import BUNDLE, INLINE, KIND, MARSHAL, RESERVED
 
 if TYPE_CHECKING:
     from .engine import Engine
@@ -115,7 +115,8 @@ class Endpoint:
         # Remote invocation's share, kept here to spare it a second look-up for each call.
         self.batch: list[tuple[int, int, Any]] = []
         self.batch_bytes = 0
-        self.defined = 0
+        self.defined = RESERVED
+        """The peer knows the functions whose numbers are below this."""
         self.window = engine.call_window
         self.probing = False
 

@@ -8,18 +8,19 @@ from __future__ import annotations
 
 import itertools
 import struct
-import threading
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NoReturn
 
 import numpy as np
+from trio.lowlevel import enable_ki_protection
 
 from pgas_transports.interface import Channel, Transport
 
 from .._async.runtime import Sleeper, runtime
 from .._errors import RankFailed
+from .._fastpath import new_lock
 from .._settings import PROTOCOLS, Settings
 from .endpoint import Endpoint, Payload
 from .loopback import Loopback
@@ -64,6 +65,7 @@ class Engine:
         "endpoints",
         "fences",
         "handlers",
+        "idlers",
         "lock",
         "new_id",
         "polls",
@@ -77,13 +79,15 @@ class Engine:
     def __init__(self, rank: int, size: int, settings: Settings) -> None:
         self.rank = rank
         self.size = size
-        self.lock = threading.RLock()
+        self.lock = new_lock()
         self.handlers: list[Callable[[int, bytes], None]] = [_unknown_kind] * 256
         self._placers: list[Callable[[int, bytes, int], Placement]] = [_unknown_kind] * 256
         self.new_id = itertools.count(1).__next__
 
         self.transports: Sequence[Transport] = ()
         self.polls: tuple[Callable[[], bool], ...] = ()
+        self.idlers: tuple[Callable[[], bool], ...] = ()
+        """With these, a shortcut finds that it need not `poll`."""
         self._routes: Mapping[int, Transport] = {}
         self._loopback = Loopback(rank, self, self._loop_back)
         self._thresholds = settings.thresholds
@@ -115,6 +119,7 @@ class Engine:
         self._routes = routes
         self.transports = tuple(dict.fromkeys(routes.values()))
         self.polls = tuple(transport.poll for transport in self.transports)
+        self.idlers = tuple(transport.idle for transport in self.transports)
 
     def route(self, rank: int) -> Transport | None:
         """The transport that reaches `rank`; `None` for this rank."""
@@ -171,6 +176,7 @@ class Engine:
         if self._unwoken:
             self.wake_sleepers()
 
+    @enable_ki_protection
     def poll(self) -> bool:
         with self.lock:
             try:

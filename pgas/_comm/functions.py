@@ -12,6 +12,7 @@ from types import CellType, CodeType, FunctionType
 from typing import Any, Final, NamedTuple
 
 from .serialization import globals_of, has_name, home_of
+from .wire import RESERVED
 
 Function = Callable[..., Any]
 
@@ -19,7 +20,6 @@ APPLY: Final = 0
 """The number of `operator.call`, by which any other callable goes as its own first argument."""
 TRACED: Final = 1
 """The number of the function that records a call in the trace, and then makes it."""
-RESERVED: Final = 2
 
 _MOST: Final = 1 << 14  # A program that compiles code in a loop must not fill memory.
 

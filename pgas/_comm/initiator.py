@@ -8,15 +8,17 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Final
 
+from .._async.future import Future
 from .._async.notifier import Notifier
 from .._async.passes import block
 from .._async.persona import local
+from .._memory.pointer import GlobalPtr
 from .._settings import PROTOCOLS
 from .caller import Call, Caller
 from .endpoint import Endpoint, Report
 from .engine import Engine
 from .protocols import Name
-from .transfers import Array, Atomic, Get, Place, Put, Transfer, Update
+from .transfers import Array, Atomic, BarePut, Get, Place, Put, Transfer, Update
 from .wire import INLINE
 
 _MOST_LOAD: Final = 32 << 20
@@ -49,6 +51,21 @@ class Initiator:
         self._issue(put.of(source))
         notifier.free_source()
         return result
+
+    def put_bytes(self, data: bytes, dest: GlobalPtr) -> Future[None] | None:
+        """For the shortcut of `rput`: a put to another node. `None` unless it can go `short`."""
+        engine, region = self._engine, dest._region
+        endpoint = engine.endpoints[region.rank]
+        if len(data) >= endpoint.selector.short_below or region.key or endpoint.load > _MOST_LOAD:
+            return None
+        persona = local.thread.current
+        persona._sent = True
+        report = _ToFuture()
+        future = report.future = Future(persona)
+        with engine.lock:
+            endpoint.submit(BarePut(engine.new_id(), endpoint, dest._offset, data, report))
+            engine.counters["protocol.short"] += 1
+        return future
 
     def get(self, notifier: Notifier, target: Place, out: Array, value: Callable[[], Any]) -> Any:
         """Fill `out`, which has as many elements as `target`. Its value is `value()`."""
@@ -177,6 +194,22 @@ class Initiator:
                     engine.counters[_COUNTERS[transfer.protocol]] += 1
                 bundled = self._bundles and transfer.ordered and transfer.protocol == "short"
                 transfer.endpoint.submit(transfer, bundled)
+
+
+class _ToFuture:
+    """The report of an operation whose only completion is its future."""
+
+    __slots__ = ("future",)
+
+    future: Future[None]
+
+    def source_done(self) -> None: ...
+
+    def done(self, value: Any = None) -> None:
+        self.future._persona._post(self.future._succeed, value)
+
+    def failed(self, error: BaseException) -> None:
+        self.future._persona._post(self.future._fail, error)
 
 
 class _Relay:

@@ -246,6 +246,29 @@ class Put(Transfer):
             self.report.source_done()
 
 
+class BarePut(Transfer):
+    """A short put to a heap whose bytes are at hand, and that has no remote completion."""
+
+    __slots__ = ("_request",)
+
+    def __init__(
+        self, id: int, endpoint: Endpoint, offset: int, data: bytes, report: Report
+    ) -> None:
+        self.id = id
+        self.endpoint = endpoint
+        self.report = report
+        self.load = _OPERATION_COST + len(data)
+        self.ordered = True
+        self._request = wire.REQUEST.pack(wire.PUT, id, 0, offset) + data
+
+    def start(self) -> None:
+        self.endpoint.send(self._request)
+
+    def acknowledged(self) -> None:
+        self.report.done()
+        self.endpoint.complete(self)
+
+
 def pack_put(
     id: int, target: Place, piece: Layout, source: Array, start: int = 0
 ) -> tuple[bytes, Payload]:

@@ -76,6 +76,9 @@ LOCKING: Final = Struct("<BQIQII?")
 CALL: Final = Struct("<BQIQ")
 """kind, id, function, reply id"""
 
+RESERVED: Final = 2
+"""Function numbers below this need no definition."""
+
 MARSHAL: Final = 2
 """The marshal format without back-references, which cost more than they save on small lists."""
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import trio
 
-from .. import _settings, _tracefile
+from .. import _fastpath, _settings, _tracefile
 from .._async.future import unobserved
 from .._async.passes import block, run_queue
 from .._async.persona import Persona, local
@@ -24,7 +24,7 @@ from .._errors import ProgressError
 from .._memory import space as space_state
 from .._memory.space import AddressSpace
 from .._ops import collectives, quiescence, teams
-from . import network, report
+from . import network, report, shortcuts
 from .bootstrap import Bootstrap
 
 _HANDBACK = 5.0
@@ -68,6 +68,8 @@ class Job:
         self._thread.push(master)
         self._thread.next_turn = 0.0
         teams.open_world(self.rank)
+        if tracer is None:  # Shortcuts record nothing.
+            shortcuts.enable(self.rank)
         self._pump = Pump.current()
         self._closing = False
         self._helper: threading.Thread | None = None
@@ -175,6 +177,7 @@ class Job:
 
     def _clear_layers(self) -> None:
         global current
+        _fastpath.disable()
         teams.close_world()
         while self.rank.master in self._thread.stack:
             self._thread.pop(self.rank.master)

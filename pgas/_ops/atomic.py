@@ -8,6 +8,7 @@ from pgas_transports.atomics import Op
 
 from .._async.completions import Completions
 from .._async.future import Future
+from .._fastpath import shortcut
 from .rma import Global
 from .updates import start_update
 
@@ -27,7 +28,7 @@ def _binary(name: str, op: Op, fetch: bool, effect: str) -> Any:
 
     operation.__name__ = operation.__qualname__ = name
     operation.__doc__ = f"Atomically {effect}." + " The value is the old one." * fetch
-    return operation
+    return shortcut("atomic", op, fetch)(operation)
 
 
 def _pair(name: str, op: Op, effect: str) -> tuple[_Binary[None], _Binary[Any]]:
@@ -38,6 +39,7 @@ def _pair(name: str, op: Op, effect: str) -> tuple[_Binary[None], _Binary[Any]]:
 def load(p: Global, *, cx: None = None) -> Future[Any]: ...
 @overload
 def load(p: Global, *, cx: Completions) -> Any: ...
+@shortcut("atomic", Op.LOAD, True)
 def load(p: Global, *, cx: Completions | None = None) -> Any:
     """Atomically read `p`."""
     return start_update("atomic.load", Op.LOAD, True, p, (), cx)
@@ -47,6 +49,7 @@ def load(p: Global, *, cx: Completions | None = None) -> Any:
 def compare_exchange(p: Global, expected: Any, desired: Any, *, cx: None = None) -> Future[Any]: ...
 @overload
 def compare_exchange(p: Global, expected: Any, desired: Any, *, cx: Completions) -> Any: ...
+@shortcut("atomic", Op.COMPARE_EXCHANGE, True)
 def compare_exchange(
     p: Global, expected: Any, desired: Any, *, cx: Completions | None = None
 ) -> Any:

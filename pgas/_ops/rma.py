@@ -13,6 +13,7 @@ from .._async.future import Future
 from .._async.notifier import Notifier
 from .._comm.rank import this_rank
 from .._comm.transfers import Place
+from .._fastpath import shortcut
 from .._memory import operands
 from .._memory.elements import element_count
 from .._memory.pointer import GlobalPtr, GlobalView
@@ -56,6 +57,7 @@ def checked_get(call: str, src: Global, out: Any) -> tuple[Place, NDArray[Any], 
 def rput(src: Any, dest: Global, *, cx: None = None) -> Future[None]: ...
 @overload
 def rput(src: Any, dest: Global, *, cx: Completions) -> Any: ...
+@shortcut("rput")
 def rput(src: Any, dest: Global, *, cx: Completions | None = None) -> Any:
     """Store local data in global memory.
 
@@ -75,6 +77,7 @@ def rget(src: GlobalView, out: None = None, *, cx: None = None) -> Future[NDArra
 def rget(src: Global, out: Out, *, cx: None = None) -> Future[Out]: ...
 @overload
 def rget(src: Global, out: Any = None, *, cx: Completions) -> Any: ...
+@shortcut("rget")
 def rget(src: Global, out: Any = None, *, cx: Completions | None = None) -> Any:
     """Load from global memory.
 

@@ -10,8 +10,10 @@ from .._async.future import Future
 from .._async.notifier import Notifier
 from .._async.persona import local
 from .._async.runtime import runtime
+from .._comm.caller import CALLS, MESSAGE_COST
 from .._comm.endpoint import Endpoint
 from .._comm.rank import Rank, checked_rank, this_rank
+from .._fastpath import shortcut
 from .teams import Team, world_rank
 
 T = TypeVar("T")
@@ -29,6 +31,7 @@ def rpc(
 def rpc(
     rank: int, fn: Callable[..., Any], *args: Any, team: Team | None = ..., cx: Completions
 ) -> Any: ...
+@shortcut("rpc", CALLS, MESSAGE_COST)
 def rpc(
     rank: int,
     fn: Callable[..., Any],
@@ -63,6 +66,7 @@ def rpc_ff(
 def rpc_ff(
     rank: int, fn: Callable[..., object], *args: Any, team: Team | None = ..., cx: Completions
 ) -> Any: ...
+@shortcut("rpc")
 def rpc_ff(
     rank: int,
     fn: Callable[..., object],

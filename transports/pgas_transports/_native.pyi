@@ -64,6 +64,9 @@ class Inbox:
     def poll(self) -> bool:
         """Deliver some messages; `flush` if `backlog` is not empty; now and then, `watch`."""
 
+    def idle(self) -> bool:
+        """Whether `poll` would do none of that."""
+
     def drain(self) -> None:
         """Deliver up to a whole ring of messages."""
 

@@ -133,6 +133,13 @@ class Transport(ABC):
     def poll(self) -> bool:
         """Do a bounded amount of sending and receiving. Return whether anything moved."""
 
+    def idle(self) -> bool:
+        """True only if `poll` would do nothing. For a transport that can tell far more cheaply.
+
+        Unlike the other methods, it may be called while another thread is inside one of them.
+        """
+        return False
+
     @property
     @abstractmethod
     def busy(self) -> bool:

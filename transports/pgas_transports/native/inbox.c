@@ -169,13 +169,18 @@ static int receive(Inbox *self, int limit)
     return status < 0 ? -1 : count;
 }
 
-/* Looking for dead peers takes a system call, so it waits for an interval to pass, or for a
- * sleep that no message explains. The coarse clock is a plain read of memory. */
-static bool watch_is_due(Inbox *self, bool moved)
+static int64_t milliseconds(void)
 {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-    int64_t ms = (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now); /* A plain read of memory. */
+    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+/* Looking for dead peers takes a system call, so it waits for an interval to pass, or for a
+ * sleep that no message explains. */
+static bool watch_is_due(Inbox *self, bool moved)
+{
+    int64_t ms = milliseconds();
     bool due = ms >= self->watch_at || (self->slept && !moved);
     self->slept = false;
     if (due)
@@ -202,6 +207,13 @@ static PyObject *Inbox_poll(Inbox *self, PyObject *Py_UNUSED(ignored))
     if (self->ring && watch_is_due(self, moved) && !run_step(self->watch, &moved))
         return NULL;
     return Py_NewRef(moved ? Py_True : Py_False);
+}
+
+static PyObject *Inbox_idle(Inbox *self, PyObject *Py_UNUSED(ignored))
+{
+    bool idle = self->ring && !ring_peek(self->ring, self->head) && !self->slept
+        && PySet_GET_SIZE(self->backlog) == 0 && milliseconds() < self->watch_at;
+    return Py_NewRef(idle ? Py_True : Py_False);
 }
 
 static PyObject *Inbox_drain(Inbox *self, PyObject *Py_UNUSED(ignored))
@@ -309,6 +321,7 @@ PyTypeObject InboxType = {
     .tp_methods = (PyMethodDef[]){
         {"attach", (PyCFunction)Inbox_attach, METH_VARARGS, NULL},
         {"poll", (PyCFunction)Inbox_poll, METH_NOARGS, NULL},
+        {"idle", (PyCFunction)Inbox_idle, METH_NOARGS, NULL},
         {"drain", (PyCFunction)Inbox_drain, METH_NOARGS, NULL},
         {"arm", (PyCFunction)Inbox_arm, METH_NOARGS, NULL},
         {"disarm", (PyCFunction)Inbox_disarm, METH_NOARGS, NULL},

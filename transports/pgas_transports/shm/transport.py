@@ -48,6 +48,7 @@ class ShmTransport(Transport):
         self._leaving = False
         self._inbox = Inbox()
         self.poll = self._inbox.poll  # type: ignore[method-assign]  # Spares a Python frame.
+        self.idle = self._inbox.idle  # type: ignore[method-assign]
 
     @property
     def address(self) -> bytes:

@@ -1,0 +1,100 @@
+/* What the shortcuts share. They keep no state of their own: they read and write the `__slots__`
+ * of the library's Python objects, under the GIL, so both paths always see the same thing. */
+#ifndef PGAS_FASTPATH_H
+#define PGAS_FASTPATH_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#define NPY_NO_DEPRECATED_API NPY_1_23_API_VERSION
+#define PY_ARRAY_UNIQUE_SYMBOL pgas_numpy_api
+#ifndef PGAS_MODULE
+#define NO_IMPORT_ARRAY
+#endif
+#include <numpy/arrayobject.h>
+
+#include "atomics.h"
+
+/* What `enable` is given, by name. */
+#define OBJECTS(X)                                                                             \
+    X(engine) X(caller) X(initiator) X(runtime) X(local) X(run_queue) X(SPIN) X(LONGEST_SPIN)  \
+    X(NEVER) X(TYPES) X(Future) X(GlobalPtr) X(GlobalView)
+
+/* The slots that shortcuts use. `enable` is given each class too, and finds their offsets. */
+#define SLOTS(X)                                                                               \
+    X(Runtime, poll) X(Runtime, failure) X(Runtime, crowded)                                   \
+    X(ThreadState, current) X(ThreadState, personas) X(ThreadState, in_callback)               \
+    X(ThreadState, listeners) X(ThreadState, sleepers) X(ThreadState, next_turn)               \
+    X(ThreadState, spun_in_vain)                                                               \
+    X(Persona, _tick) X(Persona, _queue) X(Persona, _sent)                                     \
+    X(Future, _persona) X(Future, _due) X(Future, _value) X(Future, _failure)                  \
+    X(Future, _callbacks)                                                                      \
+    X(GlobalPtr, _region) X(GlobalPtr, _offset) X(GlobalPtr, _dtype) X(GlobalPtr, _count)      \
+    X(GlobalView, _shape) X(GlobalView, _strides)                                              \
+    X(Region, memory) X(Region, rank) X(Region, live)                                          \
+    X(Engine, lock) X(Engine, endpoints) X(Engine, fences) X(Engine, direct) X(Engine, new_id) \
+    X(Engine, idlers) X(Engine, _chores) X(Engine, watchers)                                   \
+    X(Endpoint, clear_at) X(Endpoint, window) X(Endpoint, batch) X(Endpoint, batch_bytes)      \
+    X(Endpoint, defined) X(Endpoint, send0) X(Endpoint, messages_sent) X(Endpoint, bytes_sent) \
+    X(Caller, numbers) X(Caller, awaited) X(Caller, begun)
+
+/* The attributes that are looked up in the usual way. */
+#define NAMES(X) X(thread) X(wake) X(out) X(put_bytes)
+
+#define DECLARE_OBJECT(name) PyObject *name;
+#define DECLARE_SLOT(class, name) Py_ssize_t class##_##name;
+extern struct job { OBJECTS(DECLARE_OBJECT) } job; /* All NULL while shortcuts are disabled. */
+extern struct offsets { SLOTS(DECLARE_SLOT) } offsets;
+extern struct names { NAMES(DECLARE_OBJECT) } names;
+
+#define SLOT(object, class, name) (*(PyObject **)((char *)(object) + offsets.class##_##name))
+#define NUMBER(object, class, name) PyLong_AsSsize_t(SLOT(object, class, name))
+#define ENGINE(name) SLOT(job.engine, Engine, name)
+
+/* Adds to the integer in a slot. Returns false, with an exception, if memory ran out. */
+static inline bool add(PyObject **slot, Py_ssize_t amount)
+{
+    PyObject *sum = PyLong_FromSsize_t(PyLong_AsSsize_t(*slot) + amount);
+    if (sum)
+        Py_SETREF(*slot, sum);
+    return sum != NULL;
+}
+
+/* Whether a call, whose result is of no use, returned rather than raised. */
+static inline bool succeeded(PyObject *result)
+{
+    Py_XDECREF(result);
+    return result != NULL;
+}
+
+/* Whether no fence is in the way of the next operation. */
+static inline bool is_clear(PyObject *endpoint)
+{
+    return NUMBER(endpoint, Endpoint, clear_at) == NUMBER(job.engine, Engine, fences);
+}
+
+typedef struct {
+    PyObject *const *args; /* Those given by position, then those named in `keywords`. */
+    Py_ssize_t count;
+    PyObject *keywords;
+    PyObject *details;
+    PyObject *thread; /* The caller's ThreadState. */
+} Call;
+
+/* A shortcut returns the call's result; or NULL, with an exception; or DECLINE, without one.
+ * Python code may close the job, so after running any it must not use `job` without looking. */
+#define DECLINE NULL
+typedef PyObject *Attempt(const Call *call);
+Attempt attempt_await, attempt_spin, attempt_rput, attempt_rget, attempt_atomic, attempt_rpc;
+
+/* waiting.c */
+extern PyTypeObject ReadyType;
+PyObject *pending_future(PyObject *thread);
+PyObject *deferred_future(PyObject *thread, PyObject *value);
+
+/* lock.c */
+extern PyTypeObject LockType;
+bool lock_try(PyObject *lock);
+void lock_release(PyObject *lock);
+
+#endif

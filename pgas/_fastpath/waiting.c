@@ -1,0 +1,211 @@
+/* Futures, passes that find nothing to do, and the start of an `await`. See _async/passes.py. */
+#include "fastpath.h"
+
+#include <sched.h>
+#include <time.h>
+
+static double monotonic(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec + now.tv_nsec * 1e-9;
+}
+
+/* Takes over the references to `due` and `value`, either of which may have failed to be made. */
+static PyObject *new_future(PyObject *thread, PyObject *due, PyObject *value)
+{
+    PyTypeObject *type = (PyTypeObject *)job.Future;
+    PyObject *future = due && value ? type->tp_alloc(type, 0) : NULL;
+    if (future == NULL) {
+        Py_XDECREF(due);
+        Py_XDECREF(value);
+        return NULL;
+    }
+    SLOT(future, Future, _persona) = Py_NewRef(SLOT(thread, ThreadState, current));
+    SLOT(future, Future, _due) = due;
+    SLOT(future, Future, _value) = value;
+    SLOT(future, Future, _failure) = Py_NewRef(Py_None);
+    SLOT(future, Future, _callbacks) = Py_NewRef(Py_None);
+    return future;
+}
+
+PyObject *pending_future(PyObject *thread)
+{
+    return new_future(thread, Py_NewRef(job.NEVER), Py_NewRef(Py_None));
+}
+
+/* A future of `value`, which it takes over, that the persona's next pass makes ready. */
+PyObject *deferred_future(PyObject *thread, PyObject *value)
+{
+    Py_ssize_t tick = NUMBER(SLOT(thread, ThreadState, current), Persona, _tick);
+    PyObject *future = new_future(thread, PyLong_FromSsize_t(tick + 1), value);
+    /* If other tasks wait, the pump owes this future that pass. */
+    if (future && PyList_GET_SIZE(SLOT(thread, ThreadState, sleepers)) > 0
+        && NUMBER(thread, ThreadState, listeners) > 0
+        && !succeeded(PyObject_CallMethodNoArgs(thread, names.wake)))
+        Py_CLEAR(future);
+    return future;
+}
+
+static int is_ready(PyObject *future)
+{
+    return NUMBER(SLOT(future, Future, _persona), Persona, _tick) >= NUMBER(future, Future, _due);
+}
+
+/* Each function that returns an int gives 1 for yes, 0 for no, and -1 with an exception. */
+
+static int truth(PyObject *result)
+{
+    int answer = result ? PyObject_IsTrue(result) : -1;
+    Py_XDECREF(result);
+    return answer;
+}
+
+/* Whether a poll of the network would certainly do nothing. */
+static int is_idle(PyObject *runtime)
+{
+    if (!job.engine || SLOT(runtime, Runtime, failure) != Py_None
+        || PyList_GET_SIZE(ENGINE(_chores)) > 0 || PyList_GET_SIZE(ENGINE(watchers)) > 0)
+        return 0;
+    PyObject *idlers = Py_NewRef(ENGINE(idlers));
+    int idle = 1;
+    for (Py_ssize_t i = 0; idle > 0 && i < PyTuple_GET_SIZE(idlers); i++)
+        idle = truth(PyObject_CallNoArgs(PyTuple_GET_ITEM(idlers, i)));
+    Py_DECREF(idlers);
+    return idle;
+}
+
+/* What a wait needs throughout. These outlive the job: they are globals of their modules. */
+typedef struct {
+    PyObject *thread, *runtime, *run_queue;
+    double longest;
+} Waiter;
+
+static Waiter waiter_of(PyObject *thread)
+{
+    return (Waiter){thread, job.runtime, job.run_queue, PyFloat_AS_DOUBLE(job.LONGEST_SPIN)};
+}
+
+static int user_pass(const Waiter *waiter)
+{
+    int idle = is_idle(waiter->runtime), moved = idle < 0 ? -1 : 0;
+    if (idle == 0) {
+        PyObject *poll = Py_NewRef(SLOT(waiter->runtime, Runtime, poll));
+        moved = truth(PyObject_CallNoArgs(poll));
+        Py_DECREF(poll);
+    }
+    PyObject *personas = Py_NewRef(SLOT(waiter->thread, ThreadState, personas));
+    for (Py_ssize_t i = 0; moved >= 0 && i < PyTuple_GET_SIZE(personas); i++) {
+        PyObject *persona = PyTuple_GET_ITEM(personas, i), *args[] = {waiter->thread, persona};
+        if (!add(&SLOT(persona, Persona, _tick), 1))
+            moved = -1;
+        else if (PyObject_Size(SLOT(persona, Persona, _queue)) > 0)
+            moved = succeeded(PyObject_Vectorcall(waiter->run_queue, args, 2, NULL)) ? 1 : -1;
+    }
+    Py_DECREF(personas);
+    return moved;
+}
+
+static int is_true_when_called(PyObject *function)
+{
+    return truth(PyObject_CallNoArgs(function));
+}
+
+static int spin(const Waiter *waiter, int (*done)(PyObject *), PyObject *subject, double seconds)
+{
+    double now = monotonic(), deadline = now + seconds, latest = now + waiter->longest;
+    for (int moved = 0;;) {
+        int found = user_pass(waiter);
+        if (found == 0 && SLOT(waiter->runtime, Runtime, crowded) == Py_True)
+            sched_yield();
+        int over = found < 0 ? -1 : done(subject);
+        moved |= found;
+        if (over || PyFloat_AsDouble(SLOT(waiter->thread, ThreadState, next_turn)) == 0)
+            return over < 0 ? -1 : moved;
+        now = monotonic();
+        if (found)
+            deadline = Py_MIN(now + seconds, latest);
+        if (now >= deadline)
+            return moved;
+    }
+}
+
+PyObject *attempt_spin(const Call *call)
+{
+    if (call->count != 3 || call->args[0] != call->thread || !PyFloat_CheckExact(call->args[2]))
+        return DECLINE;
+    Waiter waiter = waiter_of(call->thread);
+    int moved = spin(&waiter, is_true_when_called, call->args[1], PyFloat_AS_DOUBLE(call->args[2]));
+    return moved < 0 ? NULL : PyBool_FromLong(moved);
+}
+
+/* The iterator of an `await` that is over before it begins. */
+typedef struct {
+    PyObject_HEAD
+    PyObject *value;
+} Ready;
+
+PyObject *attempt_await(const Call *call)
+{
+    PyObject *thread = call->thread;
+    if (call->count != 1 || !PyObject_TypeCheck(call->args[0], (PyTypeObject *)job.Future)
+        || SLOT(thread, ThreadState, in_callback) != Py_False)
+        return DECLINE;
+    PyObject *future = call->args[0];
+    Waiter waiter = waiter_of(thread);
+    double seconds = PyFloat_AS_DOUBLE(job.SPIN);
+    if (user_pass(&waiter) < 0)
+        return NULL;
+    if (!is_ready(future)) {
+        if (SLOT(thread, ThreadState, spun_in_vain) != Py_False)
+            return DECLINE;
+        if (spin(&waiter, is_ready, future, seconds) < 0)
+            return NULL;
+        if (!is_ready(future)) {
+            Py_SETREF(SLOT(thread, ThreadState, spun_in_vain), Py_NewRef(Py_True));
+            return DECLINE;
+        }
+    }
+    if (SLOT(future, Future, _failure) != Py_None
+        || monotonic() >= PyFloat_AsDouble(SLOT(thread, ThreadState, next_turn)))
+        return DECLINE;
+    Ready *ready = PyObject_New(Ready, &ReadyType);
+    if (ready)
+        ready->value = Py_NewRef(SLOT(future, Future, _value));
+    return (PyObject *)ready;
+}
+
+static PySendResult Ready_send(Ready *self, PyObject *Py_UNUSED(sent), PyObject **result)
+{
+    *result = Py_NewRef(self->value);
+    return PYGEN_RETURN;
+}
+
+static PyObject *Ready_next(Ready *self)
+{
+    if (self->value == Py_None)
+        return NULL;
+    /* Made here, because a value that is a tuple would be taken for the exception's arguments. */
+    PyObject *stop = PyObject_CallOneArg(PyExc_StopIteration, self->value);
+    if (stop)
+        PyErr_SetObject(PyExc_StopIteration, stop);
+    Py_XDECREF(stop);
+    return NULL;
+}
+
+static void Ready_dealloc(Ready *self)
+{
+    Py_DECREF(self->value);
+    PyObject_Free(self);
+}
+
+PyTypeObject ReadyType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "pgas._fastpath._native.Ready",
+    .tp_basicsize = sizeof(Ready),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_dealloc = (destructor)Ready_dealloc,
+    .tp_iter = PyObject_SelfIter,
+    .tp_iternext = (iternextfunc)Ready_next,
+    .tp_as_async = &(PyAsyncMethods){.am_send = (sendfunc)Ready_send},
+};
