@@ -180,8 +180,7 @@ def require_plain_function(call: str, fn: object) -> None:
     require_callable(call, fn)
     if iscoroutinefunction(fn):
         raise TypeError(
-            f"{call} cannot run the async function {fn!r}, since nothing would await it; "
-            "pass a plain function, which may call nursery.start_soon"
+            f"{call} needs a plain function, since nothing would await the async function {fn!r}"
         )
 
 

@@ -9,7 +9,7 @@ from typing import Literal
 
 from .._errors import no_job
 from .passes import PATIENCE, SPIN, block, spin, user_pass
-from .persona import ThreadState, local, require_callable
+from .persona import ThreadState, local, require_plain_function
 from .runtime import Poller, runtime
 from .waiting import TURN, Pump, give_turn, require_outside_callback, require_trio
 
@@ -40,7 +40,7 @@ async def checkpoint() -> None:
 
 async def until(predicate: Callable[[], object]) -> None:
     """Make progress until `predicate()` is true, looking at least every millisecond."""
-    require_callable("until", predicate)
+    require_plain_function("until", predicate)
     _poller("until")
     thread = local.thread
     require_outside_callback(thread, "wait")

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pgas_transports.copy_engine import flat_read, flat_write
+from pgas_transports.copy_engine import flat_write
 
 from .._async.completions import Completions
 from .._async.future import Future
@@ -22,6 +22,8 @@ from .._memory.pointer import GlobalPtr, GlobalView
 Out = TypeVar("Out")
 Starts = Iterable[GlobalPtr] | GlobalView
 StartsOrViews = Starts | Iterable[GlobalView]
+
+_ELEMENTS = (int, float, complex, str, tuple, np.generic)  # A tuple may be a record.
 
 
 @overload
@@ -115,13 +117,7 @@ def _put(here: Rank, call: str, src: Any, runs: RunsAt, cx: Completions | None) 
         return _complete_nowhere(call, notifier, None)
     arrays = [operands.source(call, part, dtype) for part in parts]
     _check_totals(call, sum(array.size for array in arrays), layout.size)
-    if len(arrays) == 1:
-        source = arrays[0]
-    else:
-        source, start = np.empty(layout.size, dtype), 0
-        for array in arrays:
-            flat_read(array, 0, source[start : start + array.size])
-            start += array.size
+    source = arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis=None, dtype=dtype)
     return here.initiator.put(notifier, source, Place(region, layout, dtype))
 
 
@@ -153,9 +149,7 @@ def _get(here: Rank, call: str, runs: RunsAt, out: Any, cx: Completions | None) 
 
 def _is_list_of_arrays(data: Any) -> bool:
     """As opposed to a list of values, which is one array. Its parts may differ in length."""
-    return isinstance(data, list | tuple) and any(
-        isinstance(part, np.ndarray | list | memoryview | bytearray) for part in data
-    )
+    return isinstance(data, list | tuple) and not all(isinstance(part, _ELEMENTS) for part in data)
 
 
 def _check_totals(call: str, local: int, runs: int) -> None:

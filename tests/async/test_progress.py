@@ -206,6 +206,8 @@ async def test_until_passes_on_its_predicates_exception_and_needs_a_function():
         await pgas.until(lambda: 1 / 0)
     with pytest.raises(TypeError, match="needs a function, but got False"):
         await pgas.until(False)
+    with pytest.raises(TypeError, match="needs a plain function"):
+        await pgas.until(trio.lowlevel.checkpoint)
 
 
 @pairs

@@ -70,6 +70,15 @@ async def test_compare_exchange_stores_only_on_a_match_and_gives_the_old_value()
 
 
 @everywhere
+async def test_min_and_max_propagate_nan():
+    for p in await arrays_on_each([1.0, np.nan, 1.0, np.nan]):
+        for cell, update in [(p, atomic.min), (p + 2, atomic.max)]:
+            await update(cell, np.nan)
+            await update(cell + 1, 1.0)
+        assert np.isnan(await contents(p)).all()
+
+
+@everywhere
 async def test_an_operand_is_broadcast_to_a_view_whose_shape_the_result_has():
     model = np.arange(12).reshape(3, 4)
     for p in await arrays_on_each(model):
@@ -78,7 +87,7 @@ async def test_an_operand_is_broadcast_to_a_view_whose_shape_the_result_has():
         await atomic.add(view, np.array([1, 2, 3], ">i2")[::-1])
         await atomic.sub(view, 1)
         assert (await atomic.load(view)).tolist() == (
-            expected + [[12, 11, 10], [22, 21, 20]]
+            np.add(expected, [[12, 11, 10], [22, 21, 20]])
         ).tolist()
 
 

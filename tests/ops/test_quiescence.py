@@ -9,6 +9,10 @@ from pgas import remote_cx, rpc_ff
 phase = None
 
 
+def current_phase():
+    return phase
+
+
 def count(total):
     total.value += 1
 
@@ -54,7 +58,7 @@ async def test_an_rpc_sent_after_quiesce_runs_after_it_has_returned_on_the_targe
     for number in range(25):
         await pgas.quiesce()
         phase = number
-        seen += [pgas.rpc(rank, lambda: phase) for rank in ranks()]
+        seen += [pgas.rpc(rank, current_phase) for rank in ranks()]
     assert await pgas.when_all(*seen) == tuple(np.arange(25).repeat(4))
 
 

@@ -142,6 +142,23 @@ async def test_bytes_go_to_and_from_byte_memory():
 
 
 @everywhere
+async def test_the_local_side_of_runs_is_a_list_of_values_or_of_any_kinds_of_array():
+    for p in await arrays_on_each(np.zeros(6, "u1")):
+        for source in [
+            [1, 2, 3, 4],
+            [b"\1", b"\2\3\4"],
+            (array.array("B", [1, 2, 3]), range(4, 5)),
+            [np.array([[1], [2]], "u1"), [], 3, np.array(4, "u1")],
+        ]:
+            await rput(0, p[:])
+            await pgas.rput_regular(source, [p + 4, p], 2)
+            assert await listed(p) == [3, 4, 0, 0, 1, 2]
+        out = (bytearray(1), np.zeros((1, 3)))
+        assert await pgas.rget_irregular([p[::-5], p[[4, 1]]], out=out) is out
+        assert (out[0], out[1].tolist()) == (b"\2", [[3, 1, 4]])
+
+
+@everywhere
 async def test_what_a_get_gives_is_a_writable_copy():
     for p in await arrays_on_each(np.array([(1, 2)] * 2, "i4,i4")):
         element, whole = await rget(p), await rget(p[:])
