@@ -43,6 +43,10 @@ def say(text: str) -> None:
         print(text, flush=True)
 
 
+def heading(text: str) -> None:
+    say(f"{text}, {pgas.rank_n()} rank{'s' * (pgas.rank_n() > 1)}")
+
+
 def check(passed: object, claim: str) -> None:
     """Report that `claim` holds, or end the job with status 1."""
     if not passed:

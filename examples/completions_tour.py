@@ -8,7 +8,7 @@ Each rank puts to the next one, in a ring, and checks at each stop what the libr
 from collections.abc import Callable
 
 import numpy as np
-from common import Parser, check, say
+from common import Parser, check, heading
 
 import pgas
 from pgas import GlobalPtr, operation_cx, remote_cx, source_cx
@@ -71,6 +71,7 @@ async def empty_transfers(inbox: GlobalPtr) -> None:
     await put
     await pgas.quiesce()
     check(sums == [0], "its remote event runs exactly once, so no data needs no special case")
+    sums.clear()
 
 
 async def refusals(inbox: GlobalPtr) -> None:
@@ -95,7 +96,7 @@ async def main() -> None:
     count = parser.parse_args().count
     me, n = pgas.rank_me(), pgas.rank_n()
 
-    say(f"completions: {count:,} elements, {n} ranks")
+    heading(f"completions: {count:,} elements")
     inboxes = await pgas.all_gather(pgas.new_array(count, np.int64))
     for stop in (futures, sources, promises, callbacks, remote_events, empty_transfers, refusals):
         await stop(inboxes[(me + 1) % n])

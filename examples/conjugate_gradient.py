@@ -7,7 +7,7 @@ other ranks' elements, and one irregular get for each owner fetches just those.
 """
 
 import numpy as np
-from common import Parser, check, say, share, with_progress
+from common import Parser, check, heading, say, share, with_progress
 from numpy.typing import NDArray
 
 import pgas
@@ -94,7 +94,7 @@ async def main() -> None:
     args = parser.parse_args()
     me, n = pgas.rank_me(), pgas.rank_n()
 
-    say(f"conjugate gradient: {args.size:,} unknowns, {n} ranks")
+    heading(f"conjugate gradient: {args.size:,} unknowns")
     rows = share(args.size, me, n)
     matrix = Matrix(args.size, await pgas.all_gather(pgas.new_array(len(rows))))
     # b comes from a known x, and without the gets, so that a wrong get cannot cancel itself out.

@@ -164,9 +164,9 @@ def arguments() -> argparse.Namespace:
 
 async def main() -> None:
     args = arguments()
-    size, steps = args.size, args.steps
+    size, steps, n = args.size, args.steps, pgas.rank_n()
     if pgas.rank_me() == 0:
-        print(f"heat: {size} x {size} cells, {steps:,} steps, {pgas.rank_n()} ranks", flush=True)
+        print(f"heat: {size} x {size} cells, {steps:,} steps, {n} rank{'s' * (n > 1)}")
     bands = await pgas.gather(await diffuse(size, steps))
     if bands is None:
         return

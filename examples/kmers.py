@@ -12,7 +12,7 @@ import zlib
 from pathlib import Path
 
 import numpy as np
-from common import Parser, check, say, share, with_progress
+from common import Parser, check, heading, say, share, with_progress
 from numpy.typing import NDArray
 from sequences import read_sequences
 
@@ -131,7 +131,7 @@ async def main() -> None:
     args = parser.parse_args()
     k, n = args.k, pgas.rank_n()
 
-    say(f"kmers: k = {k}, {n} ranks")
+    heading(f"kmers: k = {k}")
     pieces = None
     if pgas.rank_me() == 0:
         pieces = deal(load(args.file) if args.file else simulate(args.reads), k, n)

@@ -7,7 +7,7 @@ gets the keys of its own range straight out of the others' heaps.
 """
 
 import numpy as np
-from common import Parser, check, say, share
+from common import Parser, check, heading, say, share
 from numpy.typing import NDArray
 
 import pgas
@@ -55,17 +55,23 @@ async def sort(keys: pgas.GlobalPtr) -> Keys:
     return mine
 
 
+def fingerprint(keys: Keys) -> Keys:
+    """Sums, modulo 2**64, that do not depend on the order of the keys."""
+    return np.array([len(keys), keys.sum(), (keys * keys).sum()], np.uint64)
+
+
 async def main() -> None:
     parser = Parser(__doc__)
     parser.add_number("--keys", 2_000_000, "keys in all", least=1)
     args = parser.parse_args()
     me, n = pgas.rank_me(), pgas.rank_n()
 
-    say(f"sample sort: {args.keys:,} keys, {n} ranks")
+    heading(f"sample sort: {args.keys:,} keys")
     indices = share(args.keys, me, n)
     keys = pgas.new_array(len(indices), np.uint64)
     keys.local()[:] = scrambled(indices)
     before = fingerprint(keys.local())
+    say("sorting")
     mine = await sort(keys)
 
     ends = np.concatenate(await pgas.all_gather(np.concatenate([mine[:1], mine[-1:]])))
@@ -74,11 +80,6 @@ async def main() -> None:
     check(await pgas.reduce_all(ascending, min), "the keys ascend, within and between ranks")
     difference = await pgas.reduce_all(fingerprint(mine) - before)
     check(not difference.any(), "no key was lost, added or changed")
-
-
-def fingerprint(keys: Keys) -> Keys:
-    """Sums, modulo 2**64, that do not depend on the order of the keys."""
-    return np.array([len(keys), keys.sum(), (keys * keys).sum()], np.uint64)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ more, so the first ranks run out early, and then draw from the queues of the oth
 import math
 
 import numpy as np
-from common import Parser, check, say, share, with_progress
+from common import Parser, check, heading, say, share, with_progress
 
 import pgas
 from pgas import atomic
@@ -38,7 +38,7 @@ async def main() -> None:
     me, n = pgas.rank_me(), pgas.rank_n()
     tasks = math.ceil(limit / NUMBERS_PER_TASK)
 
-    say(f"work queue: {tasks:,} tasks, {n} ranks")
+    heading(f"work queue: {tasks:,} tasks")
     queues = await pgas.all_gather(pgas.new_array(1, np.int64))
     total, runs = await pgas.broadcast(
         (pgas.new_array(1, np.int64), pgas.new_array(tasks, np.int64)) if me == 0 else None

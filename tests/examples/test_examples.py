@@ -1,13 +1,19 @@
-"""The examples check themselves. These tests run them as a user would, and compare the runs."""
+"""The examples check themselves, so most of what these tests do is run them."""
 
 import gzip
+import io
 import shutil
 import sys
 from collections import Counter
+from contextlib import redirect_stdout
+from importlib import import_module
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from jobs import PGAS_RUN, run_command
+
+import pgas
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -35,21 +41,25 @@ def answer(finished):
     return lines
 
 
-@pytest.mark.parametrize("name", ARGUMENTS)
-def test_shared_memory_and_tcp_give_the_same_answer(name):
-    args = ARGUMENTS[name][0].split()
-    shared = run(name, *args, ranks=2, flags="--transport shm")
-    assert answer(shared) == answer(run(name, *args, ranks=3, flags="--transport tcp"))
-
-
-@pytest.mark.parametrize("name", ARGUMENTS)
-def test_ranks_may_outnumber_the_work(name):
-    answer(run(name, *ARGUMENTS[name][1].split(), ranks=3, flags="--ranks-per-node 2"))
+@pytest.mark.spmd(ranks=[2, 3], transports=["shm", "tcp"])
+async def test_each_example_passes_its_own_checks():
+    for name, runs in ARGUMENTS.items():
+        for args in runs:
+            with (
+                patch("sys.path", [str(EXAMPLES), *sys.path]),
+                patch("sys.argv", [name, *args.split()]),
+                redirect_stdout(io.StringIO()) as output,
+            ):
+                await import_module(name).main()
+            await pgas.quiesce()
+            assert ("\nok: " in output.getvalue()) == (pgas.rank_me() == 0), (name, args)
 
 
 def test_heat_runs_alone_in_an_empty_folder(tmp_path):
     shutil.copy(EXAMPLES / "heat.py", tmp_path)
-    assert answer(run("heat", "--steps", 0, folder=tmp_path))[0].startswith("hottest 100.0000")
+    args = ARGUMENTS["heat"][0].split()
+    mixed = run("heat", *args, ranks=3, flags="--ranks-per-node 2", folder=tmp_path)
+    assert answer(mixed) == answer(run("heat", *args, folder=tmp_path))
 
 
 def test_heat_draws_a_picture(tmp_path):
@@ -67,7 +77,7 @@ def test_kmers_counts_a_file_as_a_counter_does(tmp_path):
     every = (read[at : at + 4] for read in reads for at in range(len(read) - 3))
     counts = Counter(kmer for kmer in every if "N" not in kmer)
 
-    totals, *listed, _ = answer(run("kmers", path, "-k", 4, "--top", 256, ranks=3))
+    totals, *listed, _ = answer(run("kmers", path, "-k", 4, "--top", 256, ranks=2))
     assert totals == f"{counts.total()} k-mers, {len(counts)} distinct"
     assert sorted(listed) == sorted(f"{kmer} {count}" for kmer, count in counts.items())
 

@@ -14,7 +14,7 @@ from .clock import Clock, comm, me
 def window(size: int) -> Iterator[MPI.Win]:
     """Allocated by MPI, so that it can be shared memory, and in an epoch throughout."""
     win = MPI.Win.Allocate(size, 8, comm=comm)
-    np.frombuffer(win.tomemory(), np.uint8)[:] = 0
+    np.asarray(win.tomemory())[:] = 0
     win.Lock_all(MPI.MODE_NOCHECK)
     yield win
     win.Unlock_all()
