@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from os import sched_yield
 from time import monotonic
 from typing import TYPE_CHECKING, Any
@@ -112,13 +113,7 @@ class Pump:
     async def park(self, future: Future[Any]) -> None:
         """Sleep until `future` is ready or the job fails."""
         task = trio.lowlevel.current_task()
-
-        def wake(_: object) -> None:
-            if local.thread is not self.thread:
-                self.thread.home._post(wake, None)
-            elif self.parked.get(task) is future:
-                self.unpark(task)
-
+        wake = partial(self._wake, task)
         if not future._watch(wake):
             return
         self._last_moved = monotonic()
@@ -127,6 +122,12 @@ class Pump:
             await self._sleep(task, future)
         finally:
             future._unwatch(wake)
+
+    def _wake(self, task: Task, future: Future[Any]) -> None:
+        if local.thread is not self.thread:
+            self.thread.home._post(partial(self._wake, task), future)
+        elif self.parked.get(task) is future:
+            self.unpark(task)
 
     @enable_ki_protection
     async def nap(self, seconds: float) -> bool:

@@ -79,3 +79,29 @@ async def test_memory_objects_and_descriptors_stay_flat():
     assert descriptors() == files
     # Less than one for each round, so that no one kind of operation can be leaking.
     assert sys.getallocatedblocks() - blocks < 300
+
+
+@pytest.mark.spmd(ranks=2, transports=["shm", "tcp"])
+async def test_a_result_that_is_dropped_is_freed_without_the_garbage_collector():
+    """The collector runs by the number of objects, so a cycle could hold gigabytes for long."""
+    large = np.ones(MIB // 8)
+    p = (await pgas.all_gather(pgas.new_array(large.size)))[1 - pgas.rank_me()]
+    operations = [
+        lambda: pgas.rget(p[:]),
+        lambda: pgas.atomic.fetch_add(p[:], 1),
+        lambda: pgas.rpc(p.where(), echo, large),
+        lambda: pgas.when_all(pgas.rget(p[::-1])).then(list),
+        lambda: pgas.broadcast(large.copy()),
+        lambda: pgas.reduce_all(large),
+        lambda: pgas.reduce_all(large, lambda a, b: a + b),
+        lambda: pgas.scan(large),
+        lambda: pgas.all_to_all([large, large]),
+    ]
+    gc.disable()
+    try:
+        for number, start in enumerate(operations):
+            with growing_less_than(20 * MIB, f"operation {number}"):
+                for _ in range(30):
+                    await start()
+    finally:
+        gc.enable()

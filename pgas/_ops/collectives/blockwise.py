@@ -41,7 +41,7 @@ def suits_scan(group: Group, nbytes: int) -> bool:
 def _fold(ufunc: np.ufunc, parts: Sequence[Array], out: Array) -> None:
     total = parts[0]
     for part in parts[1:]:
-        total = ufunc(total, part, out)
+        total = ufunc(total, part, out=out)
 
 
 def _flat(array: Array) -> Array:

@@ -73,6 +73,7 @@ class Collective:
         try:
             next(self.algorithm)
         except StopIteration as stop:  # It stays `_running`, so later events come to nothing.
+            self._streams = None  # A cycle, which would keep the result until a collection.
             self.exchange.finish(self, stop.value)
         else:
             self._running = False
@@ -166,18 +167,21 @@ class Collective:
 
     def on_master(self, function: Callable[[], T]) -> Steps[T]:
         """The result of user code, which raises nothing but `Unconstructed`."""
+        result: T = yield from self.called_back(partial(self._ask_master, function))
+        return result
+
+    def _ask_master(self, function: Callable[[], T], callback: Callable[[T], None]) -> None:
         here = self.exchange.here
 
-        def run(callback: Callable[[T], None]) -> None:
+        def run(_: None) -> None:
             try:
                 value = function()
             except Unconstructed as missing:
-                here.registry.defer(missing.name, partial(here.master._post, run, callback))
+                here.registry.defer(missing.name, partial(self._ask_master, function, callback))
             else:
                 callback(value)
 
-        result: T = yield from self.called_back(partial(here.master._post, run))
-        return result
+        here.master._post(run, None)
 
 
 class Streams:
