@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 from contextlib import suppress
 
@@ -29,6 +30,10 @@ from .bootstrap import Bootstrap
 
 _HANDBACK = 5.0
 """How many seconds leaving waits for another thread to let go of the master persona."""
+
+_SWITCH_INTERVAL = 100e-6
+"""How long the progress thread waits for the GIL, after each system call, while the rank computes.
+Python's own 5 ms would come to tens of milliseconds for one operation."""
 
 current: Job | None = None
 _traces: set[str] = set()
@@ -78,10 +83,14 @@ class Job:
             self._helper.start()
 
     def _serve(self) -> None:
+        usual = sys.getswitchinterval()
+        sys.setswitchinterval(min(usual, _SWITCH_INTERVAL))
         try:
             block(lambda: self._closing, patience=0.0)
         except BaseException as error:
             runtime.fail(error)  # Usually it is the job's failure already.
+        finally:
+            sys.setswitchinterval(usual)
 
     def _start_task(self, task: Task) -> None:
         if local.thread is self._thread:
