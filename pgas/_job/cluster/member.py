@@ -21,6 +21,7 @@ from pgas._job.cluster.launchers import Place
 from pgas._job.cluster.meeting import meet
 from pgas._job.cluster.tree import Failure, Tree, start_hidden_thread
 from pgas._job.cluster.watchdog import LONGEST_WAIT, Watchdog
+from pgas._launch.tracebacks import trim
 from pgas_transports.interface import JobInfo, TransportError
 
 GRACE = 2.0
@@ -136,7 +137,7 @@ class Member(Bootstrap):
             if self._tree.abandoned[self._job - 1].rank != self.rank:
                 self._tree.wait_for_end(GRACE)  # That rank reports, unless its program caught it.
         if isinstance(error, Exception) and not failure.is_echo:
-            trace = "".join(traceback.format_exception(error)).rstrip()
+            trace = trim("".join(traceback.format_exception(error))).rstrip()
             failure = failure._replace(cause=f"rank {self.rank} failed:\n{trace}")
         self._end_all(failure)
         self._is_cause = self._fatal is failure
@@ -184,7 +185,7 @@ def _describe() -> str:
     text = "Stack of MainThread (most recent call last):\n" + "".join(traceback.format_stack(main))
     if waiting := sys.modules.get("pgas._job.waiting"):
         text += waiting.describe()
-    return text.rstrip()
+    return trim(text).rstrip()
 
 
 def _host() -> bytes:
