@@ -241,6 +241,15 @@ def call_into(future: Future[Any], fn: Callable[..., Any], *args: Any) -> Future
     return future if value._watch(future._copy) else future._copy(value)
 
 
+def deferred(value: A) -> Future[A]:
+    """A future that the current persona's next user-level progress makes ready."""
+    thread = local.thread
+    if thread.listeners:
+        thread.wake()  # The pump owes them that pass.
+    persona = thread.current
+    return Future(persona, persona._tick + 1, value)
+
+
 @overload
 def make_future() -> Future[None]: ...
 @overload

@@ -123,7 +123,7 @@ async def test_noreattach_validates_an_array_once():
         assert origin["epoch.validations"] == validations
 
 
-@both
+@pytest.mark.spmd(transports="tcp")
 async def test_noflushall_tracks_no_targets_and_still_completes_them():
     win = await Window.allocate(2)
     me = pgas.rank_me()

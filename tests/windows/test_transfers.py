@@ -210,18 +210,25 @@ async def test_an_attached_array_is_reached_like_the_window_itself():
 
 
 @pytest.mark.spmd(transports="shm")
-async def test_a_direct_accumulate_does_not_overtake_one_to_an_attached_array(tmp_path):
+@pytest.mark.parametrize("ordered_by", ["accumulate", "fence"])
+async def test_a_direct_store_does_not_overtake_a_message_to_an_attached_array(ordered_by):
     win = await Window.allocate(1)
     data = np.zeros(1)
     attached = await pgas.broadcast(win.attach(data), root=1)
     await pgas.barrier()
-    if pgas.rank_me() == 0:
+    if pgas.rank_me() == 0 and ordered_by == "fence":
+        pgas.rput(1.0, attached)
+        pgas.fence()
+        await pgas.rput(1.0, win[1])
+    elif pgas.rank_me() == 0:
         async with win.lock(1):
             win.accumulate(1, attached)
             win.accumulate(1, win[1])
     else:
-        while not win.local()[0]:
-            win.sync()
+        array = win.local()
+        for _ in range(100_000):  # Without progress, neither may land.
+            assert not array[0] or data[0]
+        await pgas.until(lambda: array[0])
         assert data[0] == 1
 
 
@@ -336,3 +343,18 @@ async def test_a_window_that_cannot_be_made_fails_on_every_rank_and_keeps_no_mem
         assert not win.local().any()
         win.local()[:] = 1
         await win.free()
+
+
+@pytest.mark.trio
+async def test_a_window_works_in_a_job_of_one_rank_and_ends_with_it():
+    async with pgas.init():
+        win = await Window.allocate(1)
+        async with win.lock_all():
+            win.accumulate(2, win[0])
+            await win.flush_all()
+        assert win.local()[0] == 2
+    with pytest.raises(pgas.ProgressError, match="open job"):
+        win.local()
+    async with pgas.init():
+        with pytest.raises(ValueError, match="job that has ended"):
+            win.lock(0)

@@ -95,9 +95,11 @@ class Epoch:
         self.receipts = Receipts()
         self._locks: list[Lock] = []
         """Those that are held or asked for."""
-        tracks = len(members) > 1 and not self.assume & (NOFLUSH | NOFLUSHALL)
+        tracks = (
+            len(members) > 1 and not window._shared and not self.assume & (NOFLUSH | NOFLUSHALL)
+        )
         self.touched: set[int] | None = set() if tracks else None
-        """The world ranks that an `_all` flush must wait for. With one target there is no doubt."""
+        """The world ranks that an `_all` flush must wait for, where noting them can pay."""
         self.attached: set[Region] = set()
         self.validated: set[Region] = set()
         """Under NOREATTACH: the arrays attached during the epoch, and those known to be good."""

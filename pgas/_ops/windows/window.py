@@ -22,7 +22,7 @@ from ..._memory import operands, space
 from ..._memory.pointer import GlobalPtr
 from ..collectives import barrier
 from ..ordering import fence
-from ..rma import Global, checked_get, checked_put
+from ..rma import Global, checked_get, checked_put, rget, rput
 from ..teams import Attr, Team
 from .accumulate import checked_accumulate
 from .allocation import Part, allocate_parts
@@ -41,6 +41,7 @@ class Window:
 
     __module__ = "pgas"
     __slots__ = (
+        "_allocations",
         "_attached",
         "_attrs",
         "_bundler",
@@ -94,6 +95,7 @@ class Window:
         self._parts = parts
         self._ranks = [part.data.where() for part in parts]
         self._members = {rank: member for member, rank in enumerate(self._ranks)}
+        self._allocations = {part.data._region: part.data._allocation for part in parts}
         self._attached: dict[space.Region, GlobalPtr] = {}
         self._freeing = self._freed = False
         self._epochs: dict[int, Epoch] = {}
@@ -182,14 +184,18 @@ class Window:
 
     def put(self, src: Any, dest: Global) -> None:
         """As `rput`, in the open epoch. `src` must stay unchanged until a flush or its end."""
+        if self._went_plainly(rput, src, dest, dest):
+            return
         epoch = self._epoch_for("win.put", dest)
         epoch.initiator.put(epoch.receipts, *checked_put("win.put", src, dest))
 
     def get(self, src: Global, out: Any) -> None:
         """As `rget`, in the open epoch. `out` is filled by the next flush, or the epoch's end."""
-        epoch = self._epoch_for("win.get", src)
         if out is None:
             raise TypeError("win.get returns nothing, so it needs an array to fill as out")
+        if self._went_plainly(rget, src, out, src):
+            return
+        epoch = self._epoch_for("win.get", src)
         epoch.initiator.get(epoch.receipts, *checked_get("win.get", src, out))
 
     def accumulate(self, src: Any, dest: Global, op: Callable[..., Any] = operator.add) -> None:
@@ -299,6 +305,28 @@ class Window:
 
     def _open_epochs(self) -> set[Epoch]:
         return {epoch for epoch in list(self._epochs.values()) if epoch.open}
+
+    def _went_plainly(
+        self, transfer: Callable[[Any, Any], object], first: Any, second: Any, target: Global
+    ) -> bool:
+        """The fast path: a plain transfer, where no target can refuse it and none is bundled.
+
+        It declines whatever is wrong, for the general path to say so under the right name.
+        """
+        try:
+            region = target._region
+            epoch = self._epochs[region.rank]
+            if not epoch.open or self._allocations[region] != target._allocation:
+                return False
+            if not self._shared:
+                if epoch.assume & NOFLUSH:
+                    return False
+                if epoch.touched is not None:
+                    epoch.touched.add(region.rank)
+            transfer(first, second)
+        except (AttributeError, LookupError, OverflowError, TypeError, ValueError):
+            return False
+        return True
 
     def _epoch_for(self, call: str, target: Global) -> Epoch:
         """The open epoch that covers `target`, which must be this window's memory."""
