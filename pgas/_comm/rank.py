@@ -29,6 +29,7 @@ class Rank:
         "master",
         "me",
         "nodes",
+        "on_abort",
         "registry",
         "server",
         "size",
@@ -56,6 +57,8 @@ class Rank:
         self.initiator = Initiator(engine, self.caller)
         self.locks = Locks(engine, space)
         Target(engine, space)
+        self.on_abort: Callable[[BaseException], None] = lambda error: None
+        """Fails what the layer above has pending."""
 
     def calls(self) -> tuple[int, int]:
         """How many calls have begun here, and how many have ended here.
@@ -72,6 +75,7 @@ class Rank:
                 operation.report.failed(error)
         for sink in self.caller.awaited.values():
             sink._persona._post(sink._fail, error)
+        self.on_abort(error)
 
 
 current: Rank | None = None

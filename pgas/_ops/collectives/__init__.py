@@ -1,8 +1,8 @@
 """Collectives.
 
-`api` checks arguments and picks an algorithm from `folding`, `blockwise` or `movement`, which follow
-the pure `schedules`. Each runs as a `Collective` of a team's `Group`, and reaches the other members
-through the rank's `Exchange`, or through the `Board` that it shares with those on its node.
+`api` checks arguments and picks an algorithm from `folding`, `blockwise` or `movement`, which
+follow the pure `schedules`. Each runs as a `Collective` of a team's `Group`, and reaches the other
+members through the rank's `Exchange`, or through the `Board` that it shares with those on its node.
 """
 
 from .api import (

@@ -23,9 +23,10 @@ from .values import Array, store
 
 _LARGE: Final = 64 * 1024
 """The size from which an array is cut up, in a team that spans nodes."""
-_CHUNK: Final = 256 * 1024
-"""How much of an array a member puts in shared memory at once: enough to hide the cost of a turn,
-and little enough to stay in cache."""
+_PIECE: Final = 256 * 1024
+"""How much a member folds at once: enough to hide the cost of a step, and little enough to stay in
+cache."""
+_MOST_SCRATCH: Final = 2 << 20
 
 
 def suits(group: Group, nbytes: int, *, everyone: bool) -> bool:
@@ -34,7 +35,7 @@ def suits(group: Group, nbytes: int, *, everyone: bool) -> bool:
 
 
 def suits_scan(group: Group, nbytes: int) -> bool:
-    return nbytes >= group.size * _CHUNK // 2
+    return nbytes >= group.size * _PIECE // 2
 
 
 @np.errstate(all="ignore")
@@ -126,17 +127,12 @@ def _in_shared_memory(
         return False
     board.queue.append(c)
     scratch = yield from _scratch(c, board)
-    n, me = len(board.heaps), board.index
-    width = _CHUNK // n // 64 * 64 // source.itemsize
     if not scratch:
         c.leave(board)
         return False
-    cells = [
-        np.ndarray(
-            (2, n, width), source.dtype, room, 0, (_CHUNK, width * source.itemsize, source.itemsize)
-        )
-        for room in scratch
-    ]
+    n, me = len(scratch), board.index
+    width = len(scratch[0]) // (2 * n * source.itemsize)
+    cells = [np.ndarray((2, n, width), source.dtype, room) for room in scratch]
     chunks = -(-source.size // (n * width))
     piece = -(-source.size // (n * chunks))
 
@@ -173,14 +169,13 @@ def _scratch(c: Collective, board: Board) -> Steps[list[memoryview]]:
     while board.queue[0] is not c:
         yield
     if board.scratch is None:
-        own = c.exchange.here.space.reserve(2 * _CHUNK)
+        size = min(2 * len(board.heaps) * _PIECE, _MOST_SCRATCH)
+        own = c.exchange.here.space.reserve(size)
         if own is not None:
             board.reserved.append(own)
         offsets = list(map(marshal.loads, (yield from c.meet(board, marshal.dumps(own)))))
         rooms = zip(board.heaps, offsets, strict=True)
-        board.scratch = (
-            [] if None in offsets else [heap[at : at + 2 * _CHUNK] for heap, at in rooms]
-        )
+        board.scratch = [] if None in offsets else [heap[at : at + size] for heap, at in rooms]
     return board.scratch
 
 
@@ -189,7 +184,7 @@ def scan(c: Collective, operand: Numbers, exclusive: bool) -> Algorithm:
     me, last = c.group.me, c.group.size - 1
     source = _flat(operand.array)
     result = np.empty_like(source)
-    length = _CHUNK // source.itemsize
+    length = _PIECE // source.itemsize
     for start in range(0, source.size, length):
         onward, here = source[start : start + length], result[start : start + length]
         if me:

@@ -102,7 +102,7 @@ class Board:
         return None
 
     def read(self, number: int, signature: int) -> list[Payload] | int:
-        """The turn's payloads, or none if one was too long; or the index of a member that differs."""
+        """The turn's payloads, or none if one was too long; or else which member differs."""
         payloads: list[Payload] = []
         fitted = True
         for index, slot in enumerate(self.slots[self.turn & 1]):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import sys
 import warnings
-from collections.abc import Generator
 from functools import lru_cache
 from types import CodeType
 from typing import Any, Final, TypeVar
@@ -14,7 +13,6 @@ from zlib import crc32
 import numpy as np
 
 from ..._async.future import Callback, Future
-from ..._async.runtime import runtime
 
 T = TypeVar("T")
 
@@ -40,6 +38,10 @@ def sign(call: Call) -> int:
     for word in (root or 0, crc32(op.encode()), crc32(str(dtype).encode()), len(shape), *shape):
         signature = (signature * _MULTIPLIER + word) % (1 << 63)
     return 2 * signature + 1
+
+
+LEAVING: Final = plain("leaving the job")
+LEAVING_SIGNATURE: Final = sign(LEAVING)
 
 
 def call_site() -> Site:
@@ -81,9 +83,9 @@ class WatchedFuture(Future[T]):
 
     _unused: tuple[str, Site] | None
 
-    def __await__(self) -> Generator[Any, None, T]:
+    def ready(self) -> bool:
         self._unused = None
-        return Future.__await__(self)
+        return self._persona._tick >= self._due
 
     def result(self) -> T:
         self._unused = None
@@ -95,7 +97,7 @@ class WatchedFuture(Future[T]):
 
     def __del__(self) -> None:
         unused = getattr(self, "_unused", None)
-        if unused is None or unused[1] is None or self._failure or runtime.failure:
+        if unused is None or unused[1] is None or self._due or self._failure:
             return
         name, (code, offset) = unused[0], unused[1]
         warnings.warn_explicit(

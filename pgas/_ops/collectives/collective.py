@@ -9,15 +9,14 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Generator
-from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from ..._async.future import Future
 from ..._comm.caller import Sink
 from ..._comm.endpoint import Payload
 from ..._comm.engine import Malformed, Placement
-from ..._comm.registry import Unconstructed
 from .board import Board
-from .calls import Call, Site, sign
+from .calls import LEAVING_SIGNATURE, Call, Site, sign
 from .group import Group
 from .messages import BODY, HEADER, POST, READY
 
@@ -72,14 +71,15 @@ class Collective:
         self._running = True
         try:
             next(self.algorithm)
-        except StopIteration as stop:  # It stays `_running`, so later events come to nothing.
-            self._streams = None  # A cycle, which would keep the result until a collection.
+        except StopIteration as stop:
             self.exchange.finish(self, stop.value)
         else:
             self._running = False
 
-    def abandon(self) -> None:
+    def close(self) -> None:
+        """Ignore later events, and leave no cycle that would keep the user's arrays alive."""
         self._running = True
+        self._streams = None
         self.algorithm.close()
 
     def header(self, kind: int) -> bytes:
@@ -105,6 +105,8 @@ class Collective:
         """Send a payload that nobody will change."""
         group = self.group
         header = HEADER.pack(POST, group.id, self.number, self.signature, group.me)
+        if self.signature != LEAVING_SIGNATURE:
+            self.exchange.surplus += 1
         self.exchange.endpoints[group.ranks[peer]].post(header, payload)
 
     def deliver(self, kind: int, peer: int, payload: Payload) -> None:
@@ -151,37 +153,27 @@ class Collective:
         if board.queue:
             self.exchange.engine.soon(board.queue[0].resume)
 
-    def called_back(self, register: Callable[[Callable[..., None]], object]) -> Steps[Any]:
-        """Wait for the callback that `register` is given. Any thread may call it, with a value."""
-        values = []
+    def called_back(self, register: Callable[[Callable[..., None]], object]) -> Steps[None]:
+        """Wait for the callback that `register` is given, which any thread may call."""
+        called = False
 
-        def callback(value: Any = None) -> None:
+        def callback(*_: object) -> None:
+            nonlocal called
             with self.exchange.engine.lock:
-                values.append(value)
+                called = True
                 self.resume()
 
         register(callback)
-        while not values:
+        while not called:
             yield
-        return values[0]
 
     def on_master(self, function: Callable[[], T]) -> Steps[T]:
-        """The result of user code, which raises nothing but `Unconstructed`."""
-        result: T = yield from self.called_back(partial(self._ask_master, function))
-        return result
-
-    def _ask_master(self, function: Callable[[], T], callback: Callable[[T], None]) -> None:
-        here = self.exchange.here
-
-        def run(_: None) -> None:
-            try:
-                value = function()
-            except Unconstructed as missing:
-                here.registry.defer(missing.name, partial(self._ask_master, function, callback))
-            else:
-                callback(value)
-
-        here.master._post(run, None)
+        """The result of user code, which may raise nothing but `Unconstructed`."""
+        master = self.exchange.here.master
+        outcome: Future[T] = Future(master)
+        master._post(self.exchange.conclude, (outcome, function))
+        yield from self.called_back(outcome._when_ready)
+        return outcome.result()
 
 
 class Streams:

@@ -18,6 +18,7 @@ from ..._comm.loopback import nothing
 from ..._comm.rank import Rank
 from ..._comm.registry import Unconstructed
 from .board import BOARD, Board
+from .calls import LEAVING_SIGNATURE
 from .collective import Collective
 from .group import WORLD, Group
 from .messages import BODY, HEADER, POST, READY, RETIRED, STALLED
@@ -47,6 +48,8 @@ class Exchange:
         self.looking: list[Board] = []
         """The boards at which this rank has posted, and waits."""
         self.unfinished = 0
+        self.surplus = 0
+        """Posts sent, less those received, leaving's own aside: in sum, those in flight."""
         self._watching = False
         self._next_probe = 0.0
         self._retired: deque[int] = deque()
@@ -57,6 +60,7 @@ class Exchange:
             engine.handle(kind, HEADER, self._on_message)
         engine.handle(BODY, HEADER, self._on_message, self._place)
         engine.handlers[RETIRED] = lambda _, head: self._farewell(HEADER.unpack(head)[1])
+        here.on_abort = self._abort
         self.world = self.founding_group(WORLD, "the world team", range(here.size))
 
     # Teams.
@@ -121,6 +125,11 @@ class Exchange:
         self.looking.clear()
         self._unreleased.clear()
 
+    def _abort(self, error: BaseException) -> None:
+        for group in self.groups.values():
+            for c in group.active.values():
+                self.here.master._post(c.sink._fail, error)
+
     # A collective's life.
 
     def start(self, c: Collective) -> None:
@@ -145,11 +154,10 @@ class Exchange:
         if make is None:
             self.here.master._post(c.sink._succeed, None)
         else:
-            self.here.master._post(self._conclude, (c.sink, make))
+            self.here.master._post(self.conclude, (c.sink, make))
         self._forget(c)
 
     def fail(self, c: Collective, error: BaseException) -> None:
-        c.abandon()
         board = c.group.board
         if board and c in board.queue:
             if board.queue[0] is c and board in self.looking:
@@ -159,6 +167,7 @@ class Exchange:
         self._forget(c)
 
     def _forget(self, c: Collective) -> None:
+        c.close()
         group = c.group
         del group.active[c.number]
         group.finished.append((c.number, c.call, c.site))
@@ -169,12 +178,13 @@ class Exchange:
         if group.ended and not group.active:
             self._retire(group)
 
-    def _conclude(self, ending: tuple[Sink, Callable[[], Any]]) -> None:
+    def conclude(self, ending: tuple[Sink, Callable[[], Any]]) -> None:
+        """On the master persona, without the lock: give a sink the outcome of a function."""
         sink, make = ending
         try:
             value = make()
         except Unconstructed as missing:
-            retry = partial(self.here.master._post, self._conclude, ending)
+            retry = partial(self.here.master._post, self.conclude, ending)
             self.here.registry.defer(missing.name, retry)
         except Exception as error:
             sink._fail(error)
@@ -185,7 +195,11 @@ class Exchange:
         """Call `callback`, under the lock, once that collective has ended here."""
         with self.engine.lock:
             group = self.groups.get(id)
-            if group and (number < group.started or group.broken) and number not in group.active:
+            if (
+                group
+                and (number < group.started or group.fails(number))
+                and number not in group.active
+            ):
                 callback()
             else:
                 self.followers.setdefault((id, number), []).append(callback)
@@ -209,8 +223,10 @@ class Exchange:
 
     def _on_message(self, _: int, head: bytes, payload: Payload) -> None:
         kind, id, number, signature, peer = HEADER.unpack_from(head)
+        if kind == POST and signature != LEAVING_SIGNATURE:
+            self.surplus -= 1
         group = self.groups.get(id)
-        if group is None or not (number < group.started or group.ended or group.broken):
+        if group is None or not (number < group.started or group.ended or group.fails(number)):
             self.early.setdefault((id, number), []).append((kind, signature, peer, payload))
         elif (c := group.active.get(number)) is None:
             self.referee.judge(group, number, (kind, signature, peer, payload))

@@ -99,3 +99,7 @@ class Group:
             self.board = Board(here, [ranks[mate] for mate in mates], found)
         elif (unused := offsets[self.me]) is not None:
             here.space.release(unused)
+
+    def fails(self, number: int) -> bool:
+        """Whether that collective comes at or after a known mismatch."""
+        return self.broken is not None and self.broken[0] <= number

@@ -11,7 +11,7 @@ from ..._async.future import Future
 from ..._errors import CollectiveMismatch
 from . import exchange as state
 from . import folding
-from .calls import in_words, plain
+from .calls import LEAVING, in_words, plain
 from .collective import Algorithm, Collective
 from .operands import Numbers
 from .starting import enter, start, this_exchange
@@ -21,17 +21,23 @@ from .values import Array
 def agree(name: str, counts: Array) -> Future[Any]:
     """The sum of `counts` over the world, once this rank's earlier world collectives are over."""
     group = enter(name, None)
-    total: Future[Any] = start(group, plain(name), None, _agree, Numbers(counts, np.add))
+    call = LEAVING if this_exchange(name).referee.leaving else plain(name)
+    total: Future[Any] = start(group, call, None, _agree, counts)
     return total
 
 
-def _agree(c: Collective, counts: Numbers) -> Algorithm:
-    if this_exchange("leaving").referee.leaving:
+def _agree(c: Collective, counts: Array) -> Algorithm:
+    exchange = c.exchange
+    if c.call is LEAVING:
         c.site = None  # The user made no call.
-    make = yield from folding.reduce_all(c, counts, None)
+    operand = Numbers(np.append(counts, exchange.surplus), np.add)
+    make = yield from folding.reduce_all(c, operand, None)
+    assert make is not None
+    totals = make()
+    exchange.referee.in_flight = int(totals[-1]) if c.call is LEAVING else 0
     for number in [number for number in c.group.active if number < c.number]:
-        yield from c.called_back(partial(c.exchange.follow, c.group.id, number))
-    return make
+        yield from c.called_back(partial(exchange.follow, c.group.id, number))
+    return lambda: totals[:-1]
 
 
 def begin_leaving() -> None:
@@ -45,7 +51,7 @@ def unfinished() -> bool:
     with exchange.engine.lock:
         if exchange.early and not exchange.here.server.running:  # A handler might start one.
             exchange.referee.refuse_early()
-        return bool(exchange.unfinished or exchange.referee.disputed)
+        return bool(exchange.unfinished or exchange.referee.disputed or exchange.referee.in_flight)
 
 
 def check_left() -> None:

@@ -29,6 +29,8 @@ class Referee:
         self.leaving = False
         self.disputed: set[int] = set()
         """The teams on which this rank has sent DIFFERS, and awaits the verdict."""
+        self.in_flight = 0
+        """How many posts were on their way at the last round of leaving. Any may be a stray."""
         self.unreported: dict[int, str] = {}
         """By team, the mismatches that no call or future of this rank has raised."""
         self._early_verdicts: dict[int, tuple[int, str]] = {}
@@ -54,7 +56,7 @@ class Referee:
                     self.probe(c)
 
     def probe(self, c: Collective) -> None:
-        """Tell those whom `c` waits for what it is. Once is enough: they keep it until they start."""
+        """Tell those whom `c` waits for what it is. They keep that until they start theirs."""
         c.probed = c.probed or set()
         for peer in set(c.waits_for()) - c.probed:
             c.probed.add(peer)
@@ -74,7 +76,7 @@ class Referee:
     def judge(self, group: Group, number: int, message: Message) -> None:
         """Deal with a message that no collective here can use."""
         kind, signature, peer, payload = message
-        if group.broken and group.broken[0] <= number:
+        if group.fails(number):
             return
         own, words = self._own(group, number)
         if kind != STALLED:
@@ -97,7 +99,7 @@ class Referee:
             return 0, f"another collective, long finished, on rank {rank}"
         return 0, f"{'destroying the team' if group.ended else 'leaving the job'} on rank {rank}"
 
-    def _on_message(self, _: int, head: bytes, payload: Payload) -> None:
+    def _on_message(self, sender: int, head: bytes, payload: Payload) -> None:
         kind, id, number, _, peer = HEADER.unpack_from(head)
         group = self._exchange.groups.get(id)
         if kind == BROKEN:
@@ -106,7 +108,10 @@ class Referee:
             else:
                 self._early_verdicts[id] = number, bytes(payload).decode()
         elif group is None:
-            return
+            if kind == DIFFERS:  # It awaits a verdict, though this rank has forgotten the team.
+                reason = f"members disagree on collective {number + 1} of a destroyed team"
+                header = HEADER.pack(BROKEN, id, number, 0, 0)
+                self._exchange.endpoints[sender].post(header, reason.encode())
         elif kind == DIFFERS or ((c := group.active.get(number)) and peer in c.waits_for()):
             self._declare(group, number, peer, payload)
 
@@ -114,13 +119,15 @@ class Referee:
         sides = [self._own(group, number)[1], bytes(theirs).decode()]
         first, second = sides if group.me < peer else reversed(sides)
         reason = f"collective {number + 1} of {group.name} is {first} but {second}"
+        if group.broken and group.fails(number):
+            number, reason = group.broken
         self._exchange.send(group, peer, BROKEN, number, text=reason)
         self._break(group, number, reason)
 
     def _break(self, group: Group, number: int, reason: str) -> None:
         exchange = self._exchange
         self.disputed.discard(group.id)
-        if group.broken and group.broken[0] <= number:
+        if group.fails(number):
             return
         if not group.broken:
             self.unreported[group.id] = reason
@@ -129,7 +136,7 @@ class Referee:
             exchange.send(group, (group.me + (1 << k)) % group.size, BROKEN, number, text=reason)
         for c in [c for c in group.active.values() if c.number >= number]:
             exchange.fail(c, self.report(group))
-        for key in [key for key in exchange.early if key[0] == group.id]:
+        for key in [key for key in exchange.early if key[0] == group.id and key[1] >= number]:
             del exchange.early[key]
         for key in [key for key in exchange.followers if key[0] == group.id and key[1] >= number]:
             for follower in exchange.followers.pop(key):

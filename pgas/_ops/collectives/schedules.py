@@ -181,7 +181,7 @@ def sharing(topology: Topology, me: int) -> list[Step]:
 
 
 def routing(n: int, me: int) -> list[list[Step]]:
-    """Rounds of Bruck's all-to-all. Part `d` starts out for rank `me + d`, and ends from `me - d`."""
+    """Bruck's all-to-all. Part `d` starts as that for `me + d`, and ends from `me - d`."""
     rounds = []
     unit = 1
     while unit < n:

@@ -101,7 +101,7 @@ def start(
             for fn, arguments in notifier.remote
         ]
     with exchange.engine.lock:
-        if group.broken:
+        if group.broken and group.fails(number):
             raise exchange.referee.report(group)
         if notifier:
             sink, result = notifier, notifier.begin(WatchedFuture)
@@ -136,8 +136,7 @@ def _when_landed(id: int, number: int, fn: Callable[..., object], *args: Any) ->
     landed: Future[None] = Future(here.master)
 
     def run(_: None) -> None:
-        group = exchange.groups[id]
-        if not group.broken or number < group.broken[0]:
+        if not (id in exchange.groups and exchange.groups[id].fails(number)):
             invocation = here.caller.prepare("as_rpc", fn, args)
             here.caller.call(exchange.endpoints[here.me], invocation, None)
 

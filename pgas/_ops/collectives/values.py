@@ -1,4 +1,4 @@
-"""Users' values as they travel: a label, which `marshal` can carry, and a body if they are large."""
+"""Users' values as they travel: a label, which `marshal` can carry, and if large a body."""
 
 from __future__ import annotations
 
