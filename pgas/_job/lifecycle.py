@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, NoReturn, TypeVar, TypeVarTuple
@@ -17,6 +18,16 @@ from . import waiting as waiting  # Loaded now, because the launcher asks it fro
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
+
+_forked_in_trio = False
+
+
+def _note_fork() -> None:
+    global _forked_in_trio
+    _forked_in_trio = trio.lowlevel.in_trio_run()
+
+
+os.register_at_fork(after_in_child=_note_fork)
 
 
 def run(main: Callable[[*Args], Awaitable[T]], *args: *Args) -> T:
@@ -34,11 +45,17 @@ def run(main: Callable[[*Args], Awaitable[T]], *args: *Args) -> T:
     if job.current is not None:
         name = getattr(main, "__name__", "main")
         raise ProgressError(f"pgas.run was called inside a job; here, write `await {name}()`")
-    if trio.lowlevel.in_trio_run():
+    if not trio.lowlevel.in_trio_run():
+        return trio.run(_run, main, args)
+    if not _forked_in_trio:
         raise ProgressError(
             "pgas.run starts trio, which is running already; use `async with pgas.init():` here"
         )
-    return trio.run(_run, main, args)
+    from concurrent.futures import ThreadPoolExecutor
+
+    # This thread is still inside the parent's `trio.run`, and trio cannot be entered twice.
+    with ThreadPoolExecutor(1) as fresh:
+        return fresh.submit(lambda: trio.run(_run, main, args)).result()
 
 
 async def _run(main: Callable[[*Args], Awaitable[T]], args: tuple[*Args]) -> T:

@@ -69,7 +69,7 @@ def pytest_runtest_makereport(
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
     verdict = item.stash.get(_VERDICT, None)
-    if verdict and verdict.longrepr and call.when == "call" and report.failed:
+    if verdict and verdict.longrepr and call.when == "call":
         report.longrepr = verdict.longrepr
     return report
 

@@ -29,7 +29,8 @@ class Verdict(NamedTuple):
 
 
 class _Evidence(NamedTuple):
-    skipped: str | None = None
+    skipped: tuple[str, int, str] | None = None
+    """The file, the line and the reason."""
     xfailed: str | None = None
     error: bytes | None = None
     longrepr: Any = None
@@ -67,7 +68,9 @@ class Witness:
 
     def testify(self, error: BaseException, style: dict[str, Any]) -> bytes:
         if isinstance(error, pytest.skip.Exception):
-            return pickle.dumps(_Evidence(skipped=error.msg or ""))
+            info = pytest.ExceptionInfo.from_exception(error)
+            call = info.traceback.filter(info)[-1]
+            return pickle.dumps(_Evidence((str(call.path), call.lineno + 1, error.msg or "")))
         if isinstance(error, pytest.xfail.Exception):
             return pickle.dumps(_Evidence(xfailed=error.msg or ""))
         *_, place = traceback.walk_tb(error.__traceback__)
@@ -102,7 +105,8 @@ def judge(failures: list[Failure], evidence: dict[int, bytes], size: int) -> Ver
         first = found[failures[0].rank]
         if first.xfailed is not None:
             return Verdict(pytest.xfail.Exception(first.xfailed))
-        return Verdict(pytest.skip.Exception(first.skipped, _use_item_location=True))
+        file, line, reason = first.skipped
+        return Verdict(pytest.skip.Exception(reason), (file, line, f"Skipped: {reason}"))
     failure, *others = sorted(failed, key=lambda failure: (failure.rank in found, failure.rank))
     if failure.rank not in found:
         return plain_failure(str(failure))

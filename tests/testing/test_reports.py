@@ -133,7 +133,7 @@ def test_output_warnings_and_skip_reasons_are_in_the_report(session):
     captured = stdout.partition("Captured stdout call")[2].splitlines()[1:3]
     assert sorted(captured) == ["[0] said by 0", "[1] said by 1"]
     assert "UserWarning: heard from a rank" in stdout
-    assert "test_suite.py:16: not today" in stdout
+    assert "test_suite.py:17: not today" in stdout
 
 
 def test_no_rank_outlives_the_session(session):
