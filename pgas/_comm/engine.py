@@ -60,6 +60,7 @@ class Engine:
         "_unwoken",
         "always_strong",
         "call_window",
+        "copied",
         "counters",
         "direct",
         "endpoints",
@@ -103,6 +104,8 @@ class Engine:
 
         self.direct = 0
         """The counter `protocol.direct`, apart because it is hot and counted without the lock."""
+        self.copied: Counter[tuple[int, int]] | None = Counter() if settings.stats else None
+        """For `--stats`: the bytes that this rank copied directly, by source and destination."""
         self.counters = Counter({f"protocol.{name}": 0 for name in PROTOCOLS})
         self.counters.update({f"fence.{how}": 0 for how in ("skipped", "weak", "strong")})
         self.counters.update({"epoch.barriers": 0, "epoch.validations": 0})

@@ -69,7 +69,7 @@ class Initiator:
 
     def get(self, notifier: Notifier, target: Place, out: Array, value: Callable[[], Any]) -> Any:
         """Fill `out`, which has as many elements as `target`. Its value is `value()`."""
-        endpoint, remote = self._prepare(notifier, target)
+        endpoint, remote = self._prepare(notifier, target, reads=True)
         result = notifier.begin()
         if target.region.memory is not None and endpoint.is_clear():
             target.read(out)
@@ -122,6 +122,7 @@ class Initiator:
         put = Put(endpoint, target, protocol, notifier, self._caller, remote)
         put.of(source, filled=False)
         first = self._engine.endpoints[origin.region.rank]
+        self._count(origin, reads=True)
         get = self._new_get(first, origin, staged, _Relay(put, notifier), ())
         get.load += staged.nbytes
         self._issue(get.into(staged, lambda: None), put)
@@ -143,9 +144,19 @@ class Initiator:
                 endpoint.when_flushed(one_less)
             one_less()
 
-    def _prepare(self, notifier: Notifier, target: Place) -> tuple[Endpoint, Sequence[Call]]:
+    def _count(self, place: Place, reads: bool) -> None:
+        engine, owner = self._engine, place.region.rank
+        if engine.copied is not None and place.region.memory is not None:
+            pair = (owner, engine.rank) if reads else (engine.rank, owner)
+            with engine.lock:
+                engine.copied[pair] += place.layout.nbytes
+
+    def _prepare(
+        self, notifier: Notifier, target: Place, reads: bool = False
+    ) -> tuple[Endpoint, Sequence[Call]]:
         """The last step that can refuse the operation."""
         endpoint = self._engine.endpoints[target.region.rank]
+        self._count(target, reads)
         if not notifier.remote:
             return endpoint, ()
         return endpoint, [self._caller.prepare("as_rpc", *call) for call in notifier.remote]

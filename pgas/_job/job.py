@@ -73,7 +73,7 @@ class Job:
         self._thread.push(master)
         self._thread.next_turn = 0.0
         teams.open_world(self.rank)
-        if tracer is None:  # Shortcuts record nothing.
+        if not (tracer or settings.stats):  # Shortcuts record no events and no pairs.
             shortcuts.enable(self.rank)
         self._pump = Pump.current()
         self._closing = False
@@ -122,14 +122,17 @@ class Job:
     async def leave(self) -> None:
         """Serve the other ranks until all work is done everywhere, then part from them."""
         await self._reclaim_master()
+        tracer = runtime.tracer
+        span = tracer.begin("wait", "leaving the job") if tracer else None
         await quiescence.leave(self.rank)
         for error in runtime.unobserved.values():
             raise unobserved(error)
-        if runtime.tracer:
-            runtime.tracer.close()
+        if tracer:
+            tracer.end(span)
+            tracer.close()
         if self._settings.stats:
             await report.print_stats(self.rank)
-        if runtime.tracer and not self._bootstrap.supervised:
+        if tracer and not self._bootstrap.supervised:
             await collectives.barrier()  # So that rank 0 finds every part whole.
         transports = self._network.transports
         with self._engine.lock:

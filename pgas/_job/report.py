@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import sys
+from collections import Counter
 from collections.abc import Sequence
 
 from .._comm.rank import Rank
 from .._ops.collectives import gather
 from .._settings import format_size
+
+Pairs = Counter[tuple[int, int]]
+"""Bytes by source and destination."""
 
 _MOST_COLUMNS = 12
 _MOST_PAIRS = 24
@@ -15,11 +19,15 @@ _MOST_PAIRS = 24
 
 async def print_stats(here: Rank) -> None:
     """Collective. Rank 0 prints every rank's counters, and the bytes between each pair."""
-    sent = {rank: end.bytes_sent for rank, end in list(here.engine.endpoints.items())}
-    gathered = await gather((here.engine.stats(), sent))
-    if gathered:
-        counters, traffic = zip(*gathered, strict=True)
-        print(f"{_counters(counters)}\n\n{_traffic(traffic)}", file=sys.stderr, flush=True)
+    engine = here.engine
+    moved = Counter(engine.copied)
+    moved.update({(here.me, rank): end.bytes_sent for rank, end in list(engine.endpoints.items())})
+    if gathered := await gather((engine.stats(), moved)):
+        pairs: Pairs = Counter()
+        for _, theirs in gathered:
+            pairs.update(theirs)
+        tables = _counters([counters for counters, _ in gathered]), _traffic(pairs, here.size)
+        print(*tables, sep="\n\n", file=sys.stderr, flush=True)
 
 
 def _counters(ranks: Sequence[dict[str, int]]) -> str:
@@ -33,23 +41,18 @@ def _counters(ranks: Sequence[dict[str, int]]) -> str:
     return _table(rows)
 
 
-def _traffic(ranks: Sequence[dict[int, int]]) -> str:
-    title = "bytes sent in messages (direct copies in shared memory send none)\n"
-    everyone = range(len(ranks))
-    if len(ranks) <= _MOST_COLUMNS:
-        rows = [["", *(f"to {rank}" for rank in everyone)]]
-        rows += [
-            [f"from {rank}", *(format_size(sent.get(peer, 0)) for peer in everyone)]
-            for rank, sent in enumerate(ranks)
-        ]
-        return title + _table(rows)
-    pairs = [(size, rank, peer) for rank in everyone for peer, size in ranks[rank].items() if size]
-    pairs.sort(reverse=True)
-    rows = [[f"from {rank} to {peer}", format_size(size)] for size, rank, peer in pairs]
-    if len(rows) > _MOST_PAIRS:
-        rest = sum(size for size, _, _ in pairs[_MOST_PAIRS:])
-        rows[_MOST_PAIRS:] = [[f"{len(rows) - _MOST_PAIRS} other pairs", format_size(rest)]]
-    return title + _table(rows)
+def _traffic(pairs: Pairs, size: int) -> str:
+    if size <= _MOST_COLUMNS:
+        rows = [["bytes moved", *(f"to {rank}" for rank in range(size))]]
+        for rank in range(size):
+            rows.append([f"from {rank}", *(format_size(pairs[rank, to]) for to in range(size))])
+        return _table(rows)
+    ranked = (+pairs).most_common()
+    rows = [["bytes moved", "total"]]
+    rows += [[f"from {a} to {b}", format_size(count)] for (a, b), count in ranked[:_MOST_PAIRS]]
+    if rest := [count for _, count in ranked[_MOST_PAIRS:]]:
+        rows.append([f"{len(rest)} other pairs", format_size(sum(rest))])
+    return _table(rows)
 
 
 def _table(rows: list[list[str]]) -> str:
