@@ -1,6 +1,7 @@
 """`GlobalPtr` and `GlobalView`: names for memory that mean the same on every rank."""
 
 import functools
+import math
 import operator
 from collections.abc import Sequence
 from types import EllipsisType
@@ -12,7 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 from pgas._memory import space
 from pgas._memory.allocator import Allocation
 from pgas._memory.elements import element_type
-from pgas._memory.selection import Picked, Shape, checked_indices, select
+from pgas._memory.selection import Picked, Shape, checked_indices, plain_slices, select
 from pgas._memory.space import Region
 from pgas_transports.copy_engine import Indexed, Layout, Memory, Span, Strided
 
@@ -68,7 +69,7 @@ class _Global:
         )
 
     def _view(
-        self, offset: int, shape: Shape, strides: Shape | None, layout: Layout
+        self, offset: int, shape: Shape, strides: Shape | None, layout: Layout | None = None
     ) -> "GlobalView":
         view = _new(GlobalView)
         view._region = self._region
@@ -77,7 +78,7 @@ class _Global:
         view._offset = offset
         view._shape = shape
         view._strides = strides
-        view._layout = layout
+        view._known_layout = layout
         return view
 
     def _select(self, shape: Shape, strides: Shape, key: object) -> "GlobalPtr | GlobalView":
@@ -86,14 +87,13 @@ class _Global:
             raise self._region.refusal("indexing")
         if isinstance(key, str) and self._dtype.fields:
             return self._field(shape, strides, key)
-        itemsize = self._dtype.itemsize
-        found = select(self._offset, shape, strides, itemsize, key)
+        found = select(self._offset, shape, strides, self._dtype.itemsize, key)
         if isinstance(found, Picked):
             return self._view(found.layout.offset, found.shape, None, found.layout)
         offset, shape, strides, scalar = found
         if scalar:
             return make_pointer(self._region, offset, self._dtype, self._allocation)
-        return self._view(offset, shape, strides, Strided(offset, shape, strides, itemsize))
+        return self._view(offset, shape, strides)
 
     def _field(self, shape: Shape, strides: Shape, name: str) -> "GlobalView":
         fields = self._dtype.fields
@@ -104,7 +104,7 @@ class _Global:
         offset = self._offset if 0 in shape else self._offset + within
         shape += field.shape
         strides += _c_strides(field.shape, dtype.itemsize)
-        view = self._view(offset, shape, strides, Strided(offset, shape, strides, dtype.itemsize))
+        view = self._view(offset, shape, strides)
         view._dtype = dtype
         return view
 
@@ -113,9 +113,7 @@ class _Global:
         if self._region.rank < 0:
             raise self._region.refusal("reshape")
         shape = np.empty(size, _NOTHING).reshape(*request).shape
-        itemsize = self._dtype.itemsize
-        layout = Span(self._offset, size, itemsize)
-        return self._view(self._offset, shape, _c_strides(shape, itemsize), layout)
+        return self._view(self._offset, shape, _c_strides(shape, self._dtype.itemsize))
 
     def _place(self) -> str:
         region = self._region
@@ -223,9 +221,10 @@ class GlobalPtr(_Global):
                 return self.__add__(key % count)
         elif type(key) is slice:
             start, stop, step = key.indices(count)
-            if step == 1 and start < stop:
-                layout = Span(self._offset + start * itemsize, stop - start, itemsize)
-                return self._view(layout.offset, (layout.size,), (itemsize,), layout)
+            length = len(range(start, stop, step))
+            if length:
+                stride = step * itemsize if length > 1 else itemsize
+                return self._view(self._offset + start * itemsize, (length,), (stride,))
         elif type(key) is np.ndarray and key.ndim == 1 and key.dtype.kind in "iu":
             if count and len(key):
                 indices, top = checked_indices(key, 0, count)
@@ -283,11 +282,22 @@ class GlobalView(_Global):
     """
 
     __module__ = "pgas"
-    __slots__ = ("_layout", "_shape", "_strides")
+    __slots__ = ("_known_layout", "_shape", "_strides")
 
-    _layout: Layout
+    _known_layout: Layout | None
     _shape: Shape
     _strides: Shape | None  # None unless it is made of slices
+
+    @property
+    def _layout(self) -> Layout:
+        """Made on first use: a direct transfer of slices needs only their shape and strides."""
+        if self._known_layout is None:
+            strides, itemsize = self._sliced("a transfer"), self._dtype.itemsize
+            if strides == (itemsize,):
+                self._known_layout = Span(self._offset, self._shape[0], itemsize)
+            else:
+                self._known_layout = Strided(self._offset, self._shape, strides, itemsize)
+        return self._known_layout
 
     @property
     def shape(self) -> Shape:
@@ -297,14 +307,12 @@ class GlobalView(_Global):
     @property
     def size(self) -> int:
         """The number of elements."""
-        return self._layout.size
+        return math.prod(self._shape)
 
     @property
     def T(self) -> "GlobalView":
         """The same elements with the axes reversed."""
-        shape, strides = self._shape[::-1], self._sliced(".T")[::-1]
-        layout = Strided(self._offset, shape, strides, self._dtype.itemsize)
-        return self._view(self._offset, shape, strides, layout)
+        return self._view(self._offset, self._shape[::-1], self._sliced(".T")[::-1])
 
     def local(self) -> NDArray[Any]:
         """The elements as a writable array, without a copy. Needs `is_local()`."""
@@ -322,11 +330,14 @@ class GlobalView(_Global):
         return self._reshape(self.size, shape)
 
     def __getitem__(self, key: object) -> Any:
-        return self._select(self._shape, self._sliced("indexing"), key)
+        strides = self._strides or self._sliced("indexing")
+        if found := plain_slices(self._offset, self._shape, strides, key):
+            return self._view(*found)
+        return self._select(self._shape, strides, key)
 
     def __reduce__(self) -> tuple[Any, ...]:
         first = make_pointer(self._region, self._offset, self._dtype, self._allocation)
-        return _load_view, (first, self._shape, self._strides, self._layout)
+        return _load_view, (first, self._shape, self._strides, self._known_layout)
 
     def __repr__(self) -> str:
         return f"<GlobalView of {self._shape} {self._dtype} {self._place()}>"
@@ -366,7 +377,9 @@ def _load(
     return make_pointer(region, offset, np.dtype(dtype), allocation)
 
 
-def _load_view(first: GlobalPtr, shape: Shape, strides: Shape | None, layout: Layout) -> GlobalView:
+def _load_view(
+    first: GlobalPtr, shape: Shape, strides: Shape | None, layout: Layout | None
+) -> GlobalView:
     return first._view(first._offset, shape, strides, layout)
 
 

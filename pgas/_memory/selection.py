@@ -45,8 +45,6 @@ def select(offset: int, shape: Shape, strides: Shape, itemsize: int, key: Any) -
     """What `key` selects from the array whose first element is at byte `offset`."""
     if not isinstance(key, tuple):
         key = (key,)
-    if len(key) <= len(shape) and (sliced := _plain_slices(offset, shape, strides, key)):
-        return sliced
     terms = [_term(term) for term in key]
     spare = len(shape) - sum(map(_axes_used, terms))
     if spare < 0:
@@ -109,24 +107,32 @@ def checked_indices(indices: NDArray[Any], axis: int, length: int) -> tuple[NDAr
     return copy, top
 
 
-def _plain_slices(offset: int, shape: Shape, strides: Shape, key: tuple[Any, ...]) -> Sliced | None:
-    """A short cut for halos. It declines all but ints in range and slices that are not empty."""
+def plain_slices(
+    offset: int, shape: Shape, strides: Shape, key: Any
+) -> tuple[int, Shape, Shape] | None:
+    """A short cut for halos: the offset, shape and strides that `select` would find.
+
+    It declines all but ints in range and slices that are not empty, and any single element.
+    """
+    if type(key) is not tuple:
+        key = (key,)
+    if len(key) > len(shape) or 0 in shape:
+        return None
     lengths: Shape = ()
     steps: Shape = ()
     for axis, term in enumerate(key):
         length, stride = shape[axis], strides[axis]
         if type(term) is slice and (span := range(length)[term]):
             offset += span.start * stride
-            lengths += (len(span),)
-            steps += (stride * span.step if len(span) > 1 else stride,)
+            length = len(span)
+            lengths += (length,)
+            steps += (stride * span.step if length > 1 else stride,)
         elif type(term) is int and -length <= term < length:
             offset += term % length * stride
         else:
             return None
     lengths += shape[len(key) :]
-    return (
-        None if 0 in lengths else Sliced(offset, lengths, steps + strides[len(key) :], not lengths)
-    )
+    return (offset, lengths, steps + strides[len(key) :]) if lengths else None
 
 
 def _term(term: Any) -> Any:
