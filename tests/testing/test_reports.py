@@ -221,9 +221,9 @@ def test_the_plugin_loads_next_to_nothing_for_a_project_that_does_not_use_it(tmp
         def test_modules():
             heavy = ("pgas", "numpy", "trio", "cloudpickle")
             loaded = {name for name in sys.modules if name.startswith(heavy)}
-            ours = {name for name in loaded if name.startswith("pgas._job")}
-            assert loaded - ours == {"pgas", "pgas._errors", "pgas._testing", "pgas._testing.plugin"}
-            assert "pgas._job.lifecycle" not in ours
+            assert {name.rpartition(".")[2] for name in loaded} == {
+                "pgas", "_errors", "_job", "bootstrap", "cluster", "launchers", "_testing", "plugin"
+            }
     """
     write_program(tmp_path, suite, "test_plain.py")
     job = run_pytest(tmp_path)

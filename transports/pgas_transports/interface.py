@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from mmap import mmap
-from typing import TYPE_CHECKING, ClassVar, Protocol
+from typing import TYPE_CHECKING, ClassVar, Protocol, cast
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoints
@@ -201,14 +201,12 @@ def installed() -> list[str]:
 @cache
 def load(name: str) -> type[Transport]:
     """The transport registered as `name`."""
-    found: type[Transport]
     try:
         if name in ("shm", "tcp"):  # Reading the entry points would slow every job's start.
-            found = getattr(import_module(f"pgas_transports.{name}"), f"{name.title()}Transport")
-            return found
+            module = import_module(f"pgas_transports.{name}")
+            return cast(type[Transport], getattr(module, f"{name.title()}Transport"))
         for entry in _entry_points().select(name=name):
-            found = entry.load()
-            return found
+            return cast(type[Transport], entry.load())
     except ImportError as error:
         raise TransportError(f"the {name} transport cannot be loaded: {error}") from error
     raise TransportError(
