@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import sys
 import warnings
+from collections.abc import Generator
+from collections.abc import Generator
 from functools import lru_cache
 from types import CodeType
 from typing import Any, Final, TypeVar
@@ -82,6 +84,14 @@ class WatchedFuture(Future[T]):
     __slots__ = ("_unused",)
 
     _unused: tuple[str, Site] | None
+
+    def __await__(self) -> Generator[Any, None, T]:
+        self._unused = None
+        return Future.__await__(self)
+
+    def __await__(self) -> Generator[Any, None, T]:
+        self._unused = None
+        return Future.__await__(self)
 
     def ready(self) -> bool:
         self._unused = None
