@@ -49,8 +49,7 @@ def unfinished() -> bool:
     """For a rank that is leaving: whether a collective, or a dispute about one, is still open."""
     exchange = this_exchange("leaving")
     with exchange.engine.lock:
-        if exchange.early and not exchange.here.server.running:  # A handler might start one.
-            exchange.referee.refuse_early()
+        exchange.referee.refuse_if_leaving()
         return bool(exchange.unfinished or exchange.referee.disputed or exchange.referee.in_flight)
 
 

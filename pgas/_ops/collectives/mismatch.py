@@ -48,6 +48,7 @@ class Referee:
 
     def probe_stalled(self) -> None:
         """Probe each team's oldest collective, if it was waiting at the last call too."""
+        self.refuse_if_leaving()
         for group in self._exchange.groups.values():
             if c := next(iter(group.active.values()), None):
                 if c.probed is None:
@@ -62,6 +63,11 @@ class Referee:
             c.probed.add(peer)
             words = self._own(c.group, c.number)[1]
             self._exchange.send(c.group, peer, STALLED, c.number, c.signature, words)
+
+    def refuse_if_leaving(self) -> None:
+        # Once `main` has returned, only an async handler could start a collective.
+        if self.leaving and not self._exchange.here.server.running:
+            self.refuse_early()
 
     def refuse_early(self, only: Group | None = None) -> None:
         """Dispute what others have started on one team, or on all, and this rank never will."""
