@@ -1,6 +1,5 @@
 """Async PGAS for Python: global pointers, futures, one-sided transfers, RPC and collectives."""
 
-import types as _types
 import typing as _typing
 
 from ._job.cluster.launchers import reserve as _reserve_rank
@@ -140,7 +139,7 @@ else:
         for home, names in _HOMES.items():
             if name in names:
                 value = getattr(__import__(f"pgas.{home}", fromlist=[name]), name)
-                if isinstance(value, _types.FunctionType):
+                if callable(value):
                     value.__module__ = __name__
                 globals()[name] = value
                 return value
