@@ -27,6 +27,8 @@ def element_type(call: str, dtype: DTypeLike) -> np.dtype[Any]:
             f"{call} cannot use dtype {element}, whose elements have no size; "
             "a string type needs a length, as in 'U16'"
         )
+    if element.kind in "biufc" and element.isnative and element.metadata is None:
+        return np.dtype(element.char)  # An unpickled type is a copy, which is slower to recognise.
     return element
 
 

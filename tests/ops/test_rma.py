@@ -42,8 +42,11 @@ async def test_two_elements_spread_over_more_ranks_leave_some_parts_empty():
 
 
 SCALARS = [
-    *((value, "f8") for value in (1.5, -0.0, np.inf, np.nan, 3, True, 2**70, np.float32(0.1))),
-    *((value, "f4") for value in (0.1, 7, np.float64(0.1), -np.inf)),
+    *(
+        (value, "f8")
+        for value in (1.5, -0.0, np.inf, np.nan, 3, True, 2**53 + 1, 2**70, np.float32(0.1))
+    ),
+    *((value, "f4") for value in (0.1, 7, 2**24 + 1, np.nan, np.float64(0.1), -np.inf)),
     *((value, "i8") for value in (-(2**63), 2**63 - 1, True, np.uint64(5), np.array(6, "i2"))),
     *((value, "i1") for value in (-128, 127, np.int64(-3))),
     (2**64 - 1, "u8"),
@@ -76,6 +79,20 @@ async def test_a_scalar_changes_one_element_and_comes_back_as_numpys_scalar():
             assert (await contents(p)).tobytes() == model.tobytes(), (value, dtype)
             got = await rget(p[1])
             assert (type(got), repr(got)) == (type(model[1]), repr(model[1]))
+
+
+@everywhere
+async def test_an_array_of_any_size_and_alignment_changes_its_own_bytes_alone():
+    for p in await arrays_on_each(np.zeros(70_100, "u1")):
+        for size, offset in itertools.product([1, 2, 3, 4, 8, 9, 16, 4097, 70_000], [8, 11]):
+            source, model = (np.arange(size) % 250 + 1).astype("u1"), np.zeros(p.count, "u1")
+            model[offset : offset + size] = source
+            await rput(source, p + offset)
+            assert np.array_equal(await contents(p), model)
+            out = np.zeros(size + 2, "u1")
+            await rget(p + offset, out=out[1:-1])
+            assert np.array_equal(out, model[offset - 1 : offset + size + 1])
+            await rput(0, p[:])
 
 
 @everywhere

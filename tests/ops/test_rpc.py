@@ -14,6 +14,7 @@ import pgas
 from pgas import Promise, rpc, rpc_ff
 
 label = None
+calls = []
 
 
 @dataclasses.dataclass
@@ -48,6 +49,10 @@ def read_label():
     return label
 
 
+def log_call(sender, i, ballast):
+    calls.append((sender, i))
+
+
 def doubling(function):
     @functools.wraps(function)
     def wrapper(*args):
@@ -73,6 +78,7 @@ async def test_plain_values_keep_their_type_and_value_both_ways():
     for rank in ranks():
         for value in values:
             assert repr(await rpc(rank, lambda value: value, value)) == repr(value)
+            assert await rpc(rank, repr, value) == repr(value)
         assert repr(await rpc(rank, lambda *args: args, *values)) == repr(tuple(values))
         assert await rpc(rank, lambda *args: sum(args), *range(5000)) == sum(range(5000))
 
@@ -202,18 +208,15 @@ async def test_an_rpc_to_oneself_never_runs_in_the_call():
 
 @in_every_job
 async def test_plain_handlers_run_in_the_order_sent_whatever_their_size():
-    def record(log, sender, i, ballast):
-        log.value[sender].append(i)
-
-    log = pgas.DistObject([[] for _ in ranks()])
-    sizes = [0, 600_000, 0, 10, 20_000, 0, 2000, 100_000, 1, 0] * 2
+    calls.clear()
     await pgas.barrier()
-    for i, size in enumerate(sizes):
+    ballasts = [None, bytes(600_000), 1, 2.5, "é" * 1000, np.zeros(20_000), [], *[b"x" * 900] * 30]
+    for i, ballast in enumerate(ballasts * 2):
         for rank in ranks():
-            send = rpc_ff if i % 3 else rpc
-            send(rank, record, log, pgas.rank_me(), i, np.zeros(size, "u1"))
+            (rpc_ff if i % 11 > 2 else rpc)(rank, log_call, pgas.rank_me(), i, ballast)
     await pgas.quiesce()
-    assert log.value == [list(range(len(sizes)))] * pgas.rank_n()
+    for rank in ranks():
+        assert [i for sender, i in calls if sender == rank] == list(range(2 * len(ballasts)))
 
 
 @everywhere
