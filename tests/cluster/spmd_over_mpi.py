@@ -4,6 +4,7 @@ Every rank runs pytest. It takes each test's TCP case for N ranks, since there t
 node of its own, and runs the body in its own process with rank 0's fixtures.
 """
 
+import faulthandler
 import os
 import sys
 import traceback
@@ -23,6 +24,8 @@ def case_of(item):
 
 
 class OverMpi:
+    ran = 0
+
     def pytest_collection_modifyitems(self, items):
         items[:] = [
             item
@@ -32,15 +35,25 @@ class OverMpi:
             and "ranks_per_node" not in case.flags
         ]
 
+    def pytest_configure(self, config):
+        config.add_cleanup(lambda: print(f"{self.ran} tests ran over MPI"))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_call(self, item):
+        del item.funcargs["_spmd_case"]  # Or the plugin would run the test, in its own ranks.
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_pyfunc_call(self, pyfuncitem):
         values = {name: pyfuncitem.funcargs[name] for name in pyfuncitem._fixtureinfo.argnames}
         shared = {k: v for k, v in values.items() if not isinstance(v, pytest.MonkeyPatch)}
         values |= cloudpickle.loads(world.bcast(cloudpickle.dumps(shared)))
+        case = case_of(pyfuncitem)
         _settings.handed.clear()
-        _settings.handed.update(case_of(pyfuncitem).flags, transport="mpi")
+        _settings.handed.update(case.flags, transport="mpi")
+        faulthandler.dump_traceback_later(case.timeout, exit=True, file=2)
 
         async def main():
+            self.ran += 1
             await pyfuncitem.obj(**values)
 
         try:
@@ -49,10 +62,14 @@ class OverMpi:
             traceback.print_exc()
             print(f"rank {world.rank} failed {pyfuncitem.nodeid}", file=sys.stderr, flush=True)
             world.Abort(1)
+        finally:
+            faulthandler.cancel_dump_traceback_later()
         return True
 
 
 if __name__ == "__main__":
     if world.rank:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-    sys.exit(pytest.main(["-qs", "-p", "no:cacheprovider", *sys.argv[1:]], [OverMpi()]))
+    sys.exit(
+        pytest.main(["-qs", "--color=no", "-p", "no:cacheprovider", *sys.argv[1:]], [OverMpi()])
+    )

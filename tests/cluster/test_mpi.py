@@ -1,5 +1,6 @@
 """`pgas` beside a program's own MPI calls, and the `mpi` transport."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -128,9 +129,11 @@ def test_a_body_of_over_2_gib_arrives_intact(cluster, name):
     ).succeeded()
 
 
-def test_the_spmd_tests_pass_on_the_transport(cluster):
+@pytest.mark.parametrize("ranks", [2, 3, 4])
+def test_the_spmd_tests_pass_on_the_transport(cluster, ranks):
     driver = Path(__file__).with_name("spmd_over_mpi.py")
-    for ranks in 2, 3, 4:
-        done = cluster.mpiexec(driver, ranks, Path(__file__).parents[1] / "ops", deadline=400)
-        assert done.status == 0, done.stdout + done.stderr
-        assert " passed" in done.stdout
+    folders = [driver.parents[1] / name for name in ("ops", "collectives", "windows")]
+    done = cluster.mpiexec(driver, ranks, *folders, deadline=600)
+    assert done.status == 0, done.stdout + done.stderr
+    passed = int(re.search(r"(\d+) passed", done.stdout)[1])
+    assert int(re.search(r"(\d+) tests ran over MPI", done.stdout)[1]) >= passed
