@@ -35,11 +35,11 @@ NO_BODY: Final = memoryview(b"")
 def wrap(call: str, value: Any, *, borrow: bool = True) -> tuple[Label, memoryview]:
     """Copies `value`, except that with `borrow` a large array may be its own body."""
     if type(value) is np.ndarray and value.itemsize and not value.dtype.hasobject:
-        if value.nbytes < LARGE:
-            return (ARRAY, kind_of(value), 0, value.tobytes()), NO_BODY
-        dense = value
-        if not (borrow and value.flags.c_contiguous):
+        dense, small = value, value.nbytes < LARGE
+        if not (value.flags.c_contiguous and (borrow or small)):
             dense = value.view(opaque(value.itemsize)).copy()
+        if small:
+            return (ARRAY, kind_of(value), 0, dense.tobytes()), NO_BODY
         return (ARRAY, kind_of(value), value.nbytes, None), as_bytes(dense)
     if plain_size((value,)):
         return (PLAIN, None, 0, value), NO_BODY
