@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import operator
-import threading
 from typing import Any, Generic, NoReturn, TypeVar
 
+from .._fastpath import new_lock
 from .future import Failure, Future, announce
 from .persona import local
 
 T = TypeVar("T")
 
-_counting = threading.RLock()
+_counting = new_lock()
 
 
 class Promise(Generic[T]):
@@ -85,6 +85,12 @@ class Promise(Generic[T]):
         """Remove one dependency, usually the initial one, and return the future."""
         self._remove("finalize")
         return self._future
+
+    def _require_until_progress(self) -> None:
+        """For shortcuts: stand for an operation that has finished in its call."""
+        with _counting:
+            self._dependencies += 1
+        local.thread.current._post(self._remove, "as_promise")
 
     def _remove(self, call: str, n: int = 1) -> None:
         with _counting:

@@ -11,11 +11,14 @@ import struct
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from math import inf
+from time import monotonic
 from typing import NoReturn
 
 import numpy as np
 from trio.lowlevel import enable_ki_protection
 
+from pgas_transports.atomics import load_acquire
 from pgas_transports.interface import Channel, Transport
 
 from .._async.runtime import Sleeper, runtime
@@ -28,8 +31,8 @@ from .protocols import Selector
 
 Placement = tuple[memoryview, Callable[[], None]]
 
-_WATCH_PERIOD = 0.25
-"""The longest sleep while there are watchers, so that they can notice a stall."""
+Flag = tuple[memoryview, int, Callable[[], None]]
+"""Shared memory that begins with a uint64, the value awaited there, and what to call then."""
 
 
 class Malformed(ValueError):
@@ -50,6 +53,8 @@ class Engine:
     """The transports' `Receiver`, and the wait loop's `Poller`."""
 
     __slots__ = (
+        "_alarm",
+        "_alarm_at",
         "_armed",
         "_chores",
         "_loopback",
@@ -65,6 +70,7 @@ class Engine:
         "direct",
         "endpoints",
         "fences",
+        "flags",
         "handlers",
         "idlers",
         "lock",
@@ -74,7 +80,6 @@ class Engine:
         "size",
         "transports",
         "unfinished",
-        "watchers",
     )
 
     def __init__(self, rank: int, size: int, settings: Settings) -> None:
@@ -111,9 +116,10 @@ class Engine:
         self.counters.update({"epoch.barriers": 0, "epoch.validations": 0})
 
         self._chores: list[Callable[[], None]] = []
-        self.watchers: list[Callable[[], bool]] = []
-        """Called in every poll, for those who wait on shared memory or time. Each returns whether
-        it moved, and may remove itself. Call `wake_sleepers` after adding one."""
+        self.flags: list[Flag] = []
+        """Whoever raises one of these must wake this rank."""
+        self._alarm: Callable[[], None] | None = None
+        self._alarm_at = inf
         self._armed: set[Sleeper] = set()
         self._unwoken: list[Sleeper] = []
 
@@ -179,6 +185,12 @@ class Engine:
         if self._unwoken:
             self.wake_sleepers()
 
+    def set_alarm(self, seconds: float, ring: Callable[[], None]) -> None:
+        """Have `ring` run in a poll after `seconds`, unless the one alarm is set. Needs the lock."""
+        if self._alarm is None:
+            self._alarm, self._alarm_at = ring, monotonic() + seconds
+            self.wake_sleepers()
+
     @enable_ki_protection
     def poll(self) -> bool:
         with self.lock:
@@ -187,27 +199,24 @@ class Engine:
                 for poll in self.polls:
                     if poll():
                         moved = True
-                if self._chores or self.watchers:
-                    moved = self.attend() or moved
+                for flag in self.flags:
+                    if load_acquire(flag[0], 0) >= flag[1]:
+                        self.flags.remove(flag)
+                        self._chores.append(flag[2])
+                        break
+                if self._chores:
+                    chores, self._chores, moved = self._chores, [], True
+                    for chore in chores:
+                        chore()
+                if self._alarm and monotonic() >= self._alarm_at:
+                    ring, self._alarm, self._alarm_at = self._alarm, None, inf
+                    ring()
             except Exception as error:
                 self.broke(error)
             if moved and self._unwoken:
                 self.wake_sleepers()  # What moved may be what another thread waits for.
         if runtime.failure is not None:
             runtime.poll()
-        return moved
-
-    def attend(self) -> bool:
-        """The part of a poll that is not the transports'."""
-        moved = False
-        for watcher in tuple(self.watchers):
-            if watcher():
-                moved = True
-        if self._chores:
-            chores, self._chores = self._chores, []
-            for chore in chores:
-                chore()
-            return True
         return moved
 
     def broke(self, error: Exception) -> None:
@@ -224,7 +233,7 @@ class Engine:
         with self.lock:
             self._armed.add(sleeper)
             self._unwoken.append(sleeper)
-            longest = _WATCH_PERIOD if self.watchers else float("inf")
+            longest = max(self._alarm_at - monotonic(), 0.0)
             for transport in self.transports:
                 transport.arm()
                 longest = min(longest, transport.max_sleep)

@@ -16,30 +16,40 @@
 #include "atomics.h"
 
 /* What `enable` is given, by name. */
-#define OBJECTS(X)                                                                             \
-    X(engine) X(caller) X(initiator) X(runtime) X(local) X(run_queue) X(SPIN) X(LONGEST_SPIN)  \
-    X(NEVER) X(TYPES) X(Future) X(GlobalPtr) X(GlobalView)
+#define OBJECTS(X)                                                                                 \
+    X(engine) X(caller) X(initiator) X(runtime) X(local) X(world) X(early) X(run_queue) X(SPIN)    \
+    X(LONGEST_SPIN) X(NEVER) X(TYPES) X(Completions) X(Future) X(GlobalPtr) X(GlobalView) X(Team)  \
+    X(WatchedFuture)
 
 /* The slots that shortcuts use. `enable` is given each class too, and finds their offsets. */
-#define SLOTS(X)                                                                               \
-    X(Runtime, poll) X(Runtime, failure) X(Runtime, crowded)                                   \
-    X(ThreadState, current) X(ThreadState, personas) X(ThreadState, in_callback)               \
-    X(ThreadState, listeners) X(ThreadState, sleepers) X(ThreadState, next_turn)               \
-    X(ThreadState, spun_in_vain)                                                               \
-    X(Persona, _tick) X(Persona, _queue) X(Persona, _sent)                                     \
-    X(Future, _persona) X(Future, _due) X(Future, _value) X(Future, _failure)                  \
-    X(Future, _callbacks)                                                                      \
-    X(GlobalPtr, _region) X(GlobalPtr, _offset) X(GlobalPtr, _dtype) X(GlobalPtr, _count)      \
-    X(GlobalView, _shape) X(GlobalView, _strides)                                              \
-    X(Region, memory) X(Region, rank) X(Region, live)                                          \
-    X(Engine, lock) X(Engine, endpoints) X(Engine, fences) X(Engine, direct) X(Engine, new_id) \
-    X(Engine, idlers) X(Engine, _chores) X(Engine, watchers)                                   \
-    X(Endpoint, clear_at) X(Endpoint, window) X(Endpoint, batch) X(Endpoint, batch_bytes)      \
-    X(Endpoint, defined) X(Endpoint, send0) X(Endpoint, messages_sent) X(Endpoint, bytes_sent) \
-    X(Caller, numbers) X(Caller, awaited) X(Caller, begun)
+#define SLOTS(X)                                                                                   \
+    X(Runtime, poll) X(Runtime, failure) X(Runtime, crowded) X(Runtime, master)                    \
+    X(ThreadState, current) X(ThreadState, personas) X(ThreadState, in_callback)                   \
+    X(ThreadState, listeners) X(ThreadState, sleepers) X(ThreadState, next_turn)                   \
+    X(ThreadState, spun_in_vain)                                                                   \
+    X(Persona, _tick) X(Persona, _queue) X(Persona, _sent)                                         \
+    X(Future, _persona) X(Future, _due) X(Future, _value) X(Future, _failure)                      \
+    X(Future, _callbacks)                                                                          \
+    X(Promise, _dependencies)                                                                      \
+    X(Completions, _requests)                                                                      \
+    X(GlobalPtr, _region) X(GlobalPtr, _offset) X(GlobalPtr, _dtype) X(GlobalPtr, _count)          \
+    X(GlobalView, _shape) X(GlobalView, _strides)                                                  \
+    X(Region, memory) X(Region, rank) X(Region, live)                                              \
+    X(Engine, lock) X(Engine, endpoints) X(Engine, unfinished) X(Engine, fences)                   \
+    X(Engine, direct) X(Engine, new_id) X(Engine, idlers) X(Engine, _chores) X(Engine, flags) X(Engine, _alarm_at)   \
+    X(Endpoint, clear_at) X(Endpoint, window) X(Endpoint, batch) X(Endpoint, batch_bytes)          \
+    X(Endpoint, defined) X(Endpoint, send0) X(Endpoint, messages_sent) X(Endpoint, bytes_sent)     \
+    X(Caller, numbers) X(Caller, awaited) X(Caller, begun)                                         \
+    X(Team, _group)                                                                                \
+    X(Group, board) X(Group, size) X(Group, started) X(Group, active) X(Group, ended)              \
+    X(Group, broken)                                                                               \
+    X(Board, index) X(Board, turn) X(Board, slots) X(Board, wakers)                                \
+    X(WatchedFuture, _unused)
 
-/* The attributes that are looked up in the usual way. */
-#define NAMES(X) X(thread) X(wake) X(out) X(put_bytes)
+/* Interned strings. */
+#define NAMES(X)                                                                                   \
+    X(thread) X(wake) X(put_bytes) X(prepare) X(call) X(_require_until_progress) X(out) X(cx)      \
+    X(team) X(operation) X(future) X(promise) X(rpc) X(as_rpc)
 
 #define DECLARE_OBJECT(name) PyObject *name;
 #define DECLARE_SLOT(class, name) Py_ssize_t class##_##name;
@@ -48,13 +58,26 @@ extern struct offsets { SLOTS(DECLARE_SLOT) } offsets;
 extern struct names { NAMES(DECLARE_OBJECT) } names;
 
 #define SLOT(object, class, name) (*(PyObject **)((char *)(object) + offsets.class##_##name))
-#define NUMBER(object, class, name) PyLong_AsSsize_t(SLOT(object, class, name))
+#define NUMBER(object, class, name) as_number(SLOT(object, class, name))
 #define ENGINE(name) SLOT(job.engine, Engine, name)
+
+/* The value of an `int`. Most have one digit, and need no call. */
+static inline Py_ssize_t as_number(PyObject *number)
+{
+#if PY_VERSION_HEX >= 0x030C0000
+    if (PyUnstable_Long_IsCompact((PyLongObject *)number))
+        return PyUnstable_Long_CompactValue((PyLongObject *)number);
+#else
+    if (Py_SIZE(number) == 0 || Py_SIZE(number) == 1)
+        return Py_SIZE(number) ? ((PyLongObject *)number)->ob_digit[0] : 0;
+#endif
+    return PyLong_AsSsize_t(number);
+}
 
 /* Adds to the integer in a slot. Returns false, with an exception, if memory ran out. */
 static inline bool add(PyObject **slot, Py_ssize_t amount)
 {
-    PyObject *sum = PyLong_FromSsize_t(PyLong_AsSsize_t(*slot) + amount);
+    PyObject *sum = PyLong_FromSsize_t(as_number(*slot) + amount);
     if (sum)
         Py_SETREF(*slot, sum);
     return sum != NULL;
@@ -85,16 +108,48 @@ typedef struct {
  * Python code may close the job, so after running any it must not use `job` without looking. */
 #define DECLINE NULL
 typedef PyObject *Attempt(const Call *call);
-Attempt attempt_await, attempt_spin, attempt_rput, attempt_rget, attempt_atomic, attempt_rpc;
 
-/* waiting.c */
-extern PyTypeObject ReadyType;
-PyObject *pending_future(PyObject *thread);
-PyObject *deferred_future(PyObject *thread, PyObject *value);
+#define ATTEMPTS(X)                                                                                \
+    X(await) X(spin) X(rput) X(rget) X(atomic) X(rpc) X(barrier) X(reduce_all) X(await_watched)    \
+    X(drop_watched)
+#define DECLARE_ATTEMPT(name) Attempt attempt_##name;
+ATTEMPTS(DECLARE_ATTEMPT)
+
+/* module.c */
+bool read_keywords(const Call *call, PyObject *a, PyObject **as_a, PyObject *b, PyObject **as_b);
+PyObject *find_by_id(PyObject *dict, PyObject *object);
 
 /* lock.c */
 extern PyTypeObject LockType;
 bool lock_try(PyObject *lock);
 void lock_release(PyObject *lock);
+
+/* waiting.c */
+extern PyTypeObject ReadyType;
+double monotonic(void);
+PyObject *pending_future(PyObject *thread);
+PyObject *deferred_future(PyObject *thread, PyTypeObject *type, PyObject *value);
+
+/* completions.c */
+typedef struct {
+    bool future;
+    PyObject *promise, *remote;
+    PyObject *prepared; /* The remote call, once copied. The only reference here that is owned. */
+} Completions;
+bool read_completions(PyObject *cx, bool yields_value, Completions *asked);
+bool prepare_completions(Completions *asked);
+PyObject *notify(PyObject *thread, const Completions *asked, PyObject *endpoint, PyObject *value);
+
+/* elements.c */
+typedef union {
+    uint32_t half;
+    uint64_t whole;
+    float single;
+    double real;
+} Word;
+int type_code(PyArray_Descr *dtype);
+bool to_word(PyObject *value, PyArray_Descr *dtype, int type, Word *word);
+void move(char *to, const char *from, size_t nbytes);
+bool overlap(PyArrayObject *first, PyArrayObject *second);
 
 #endif

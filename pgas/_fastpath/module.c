@@ -12,9 +12,29 @@ static const struct {
     const char *name;
     Attempt *attempt;
 } attempts[] = {
-    {"await", attempt_await}, {"spin", attempt_spin},     {"rput", attempt_rput},
-    {"rget", attempt_rget},   {"atomic", attempt_atomic}, {"rpc", attempt_rpc},
+#define ROW(name) {#name, attempt_##name},
+    ATTEMPTS(ROW)
 };
+
+/* Stores the arguments named `a` and `b`, if given. Returns false if there are others. */
+bool read_keywords(const Call *call, PyObject *a, PyObject **as_a, PyObject *b, PyObject **as_b)
+{
+    for (Py_ssize_t i = 0; call->keywords && i < PyTuple_GET_SIZE(call->keywords); i++) {
+        PyObject *name = PyTuple_GET_ITEM(call->keywords, i);
+        if (name != a && name != b)
+            return false;
+        *(name == a ? as_a : as_b) = call->args[call->count + i];
+    }
+    return true;
+}
+
+/* `dict.get(id(object))`, borrowed. */
+PyObject *find_by_id(PyObject *dict, PyObject *object)
+{
+    PyObject *id = PyLong_FromVoidPtr(object), *found = id ? PyDict_GetItem(dict, id) : NULL;
+    Py_XDECREF(id);
+    return found;
+}
 
 typedef struct {
     PyObject_HEAD

@@ -106,11 +106,7 @@ PyObject *attempt_rpc(const Call *call)
 {
     if (call->count < 2 || call->keywords || !PyLong_CheckExact(call->args[0]))
         return DECLINE;
-    PyObject *id = PyLong_FromVoidPtr(call->args[1]);
-    if (id == NULL)
-        return NULL;
-    PyObject *number = PyDict_GetItem(SLOT(job.caller, Caller, numbers), id);
-    Py_DECREF(id);
+    PyObject *number = find_by_id(SLOT(job.caller, Caller, numbers), call->args[1]);
     PyObject *endpoint = PyDict_GetItem(ENGINE(endpoints), call->args[0]), *lock = ENGINE(lock);
     Py_ssize_t size = plain_size(call->args + 2, call->count - 2);
     if (!number || !endpoint || !size || !is_clear(endpoint)

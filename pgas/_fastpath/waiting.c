@@ -4,7 +4,7 @@
 #include <sched.h>
 #include <time.h>
 
-static double monotonic(void)
+double monotonic(void)
 {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
@@ -12,9 +12,8 @@ static double monotonic(void)
 }
 
 /* Takes over the references to `due` and `value`, either of which may have failed to be made. */
-static PyObject *new_future(PyObject *thread, PyObject *due, PyObject *value)
+static PyObject *new_future(PyObject *thread, PyTypeObject *type, PyObject *due, PyObject *value)
 {
-    PyTypeObject *type = (PyTypeObject *)job.Future;
     PyObject *future = due && value ? type->tp_alloc(type, 0) : NULL;
     if (future == NULL) {
         Py_XDECREF(due);
@@ -31,14 +30,14 @@ static PyObject *new_future(PyObject *thread, PyObject *due, PyObject *value)
 
 PyObject *pending_future(PyObject *thread)
 {
-    return new_future(thread, Py_NewRef(job.NEVER), Py_NewRef(Py_None));
+    return new_future(thread, (PyTypeObject *)job.Future, Py_NewRef(job.NEVER), Py_NewRef(Py_None));
 }
 
 /* A future of `value`, which it takes over, that the persona's next pass makes ready. */
-PyObject *deferred_future(PyObject *thread, PyObject *value)
+PyObject *deferred_future(PyObject *thread, PyTypeObject *type, PyObject *value)
 {
     Py_ssize_t tick = NUMBER(SLOT(thread, ThreadState, current), Persona, _tick);
-    PyObject *future = new_future(thread, PyLong_FromSsize_t(tick + 1), value);
+    PyObject *future = new_future(thread, type, PyLong_FromSsize_t(tick + 1), value);
     /* If other tasks wait, the pump owes this future that pass. */
     if (future && PyList_GET_SIZE(SLOT(thread, ThreadState, sleepers)) > 0
         && NUMBER(thread, ThreadState, listeners) > 0
@@ -65,7 +64,16 @@ static int truth(PyObject *result)
 static int is_idle(PyObject *runtime)
 {
     if (!job.engine || SLOT(runtime, Runtime, failure) != Py_None
-        || PyList_GET_SIZE(ENGINE(_chores)) > 0 || PyList_GET_SIZE(ENGINE(watchers)) > 0)
+        || PyList_GET_SIZE(ENGINE(_chores)) > 0)
+        return 0;
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(ENGINE(flags)); i++) {
+        PyObject **flag = PySequence_Fast_ITEMS(PyList_GET_ITEM(ENGINE(flags), i));
+        _Atomic uint64_t *word = PyMemoryView_GET_BUFFER(flag[0])->buf;
+        if (atomic_load_explicit(word, memory_order_relaxed) >= (uint64_t)as_number(flag[1]))
+            return 0;
+    }
+    double alarm_at = PyFloat_AS_DOUBLE(ENGINE(_alarm_at));
+    if (alarm_at != INFINITY && monotonic() >= alarm_at)
         return 0;
     PyObject *idlers = Py_NewRef(ENGINE(idlers));
     int idle = 1;

@@ -5,35 +5,46 @@ from __future__ import annotations
 from pgas_transports.atomics import TYPES
 
 from .. import _fastpath
-from .._async import future, passes, persona, runtime
+from .._async.completions import Completions
+from .._async.future import NEVER, Future
+from .._async.passes import LONGEST_SPIN, SPIN, run_queue
+from .._async.persona import Persona, ThreadState, local
+from .._async.promise import Promise
+from .._async.runtime import Runtime, runtime
 from .._comm.caller import Caller
 from .._comm.endpoint import Endpoint
 from .._comm.engine import Engine
 from .._comm.rank import Rank
 from .._memory.pointer import GlobalPtr, GlobalView
 from .._memory.space import Region
+from .._ops.collectives.board import Board
+from .._ops.collectives.calls import WatchedFuture
+from .._ops.collectives.group import Group
+from .._ops.collectives.starting import this_exchange
+from .._ops.teams import Team
+
+_CLASSES = (
+    *(Runtime, ThreadState, Persona, Future, Promise, Completions),
+    *(GlobalPtr, GlobalView, Region),
+    *(Engine, Endpoint, Caller),
+    *(Team, Group, Board, WatchedFuture),
+)
 
 
 def enable(here: Rank) -> None:
+    exchange = this_exchange("joining")
     _fastpath.enable(
         engine=here.engine,
         caller=here.caller,
         initiator=here.initiator,
-        runtime=runtime.runtime,
-        local=persona.local,
-        run_queue=passes.run_queue,
-        SPIN=passes.SPIN,
-        LONGEST_SPIN=passes.LONGEST_SPIN,
-        NEVER=future.NEVER,
+        world=exchange.world,
+        early=exchange.early,
+        runtime=runtime,
+        local=local,
+        run_queue=run_queue,
+        SPIN=SPIN,
+        LONGEST_SPIN=LONGEST_SPIN,
+        NEVER=NEVER,
         TYPES=TYPES,
-        Caller=Caller,
-        Endpoint=Endpoint,
-        Engine=Engine,
-        Future=future.Future,
-        GlobalPtr=GlobalPtr,
-        GlobalView=GlobalView,
-        Persona=persona.Persona,
-        Region=Region,
-        Runtime=runtime.Runtime,
-        ThreadState=persona.ThreadState,
+        **{cls.__name__: cls for cls in _CLASSES},
     )

@@ -12,11 +12,12 @@ from ..._async.completions import Completions
 from ..._async.future import Future
 from ..._async.notifier import Notifier
 from ..._comm.rank import checked_rank
+from ..._fastpath import shortcut
 from . import blockwise, folding, movement
-from .calls import plain
+from .calls import plain, sign
 from .group import Group
 from .movement import Wrapped
-from .operands import Numbers, Op, operand_of
+from .operands import RECIPES, Numbers, Op, operand_of
 from .starting import enter, may_borrow, notifier_for, start
 from .values import ARRAY, checked_out, wrap
 
@@ -30,6 +31,7 @@ _BARRIER: Final = plain("barrier")
 def barrier(*, team: Team | None = None, cx: None = None) -> Future[None]: ...
 @overload
 def barrier(*, team: Team | None = None, cx: Completions) -> Any: ...
+@shortcut("barrier", "barrier", sign(_BARRIER))
 def barrier(*, team: Team | None = None, cx: Completions | None = None) -> Any:
     """A future that is ready once every member has called this.
 
@@ -87,6 +89,7 @@ def reduce_all(
 def reduce_all(
     value: Any, op: Op = operator.add, *, out: Any = None, team: Team | None = None, cx: Completions
 ) -> Any: ...
+@shortcut("reduce_all", "reduce_all", operator.add, RECIPES)
 def reduce_all(
     value: Any,
     op: Op = operator.add,

@@ -78,7 +78,8 @@ class Board:
         self.turn = turn = self.turn + 1
         slot = self.slots[turn & 1][self.index]
         length = len(payload)
-        _STAMP.pack_into(slot, 8, number, signature, length)
+        # A shortcut may have posted this already, and `pack_into` would blank it for a moment.
+        slot[8:_PAYLOAD] = _STAMP.pack(number, signature, length)
         if 0 < length <= CAPACITY:
             slot[_PAYLOAD : _PAYLOAD + length] = payload
         store_release(slot, 0, turn)

@@ -14,7 +14,8 @@ from zlib import crc32
 
 import numpy as np
 
-from ..._async.future import Callback, Future
+from ..._async.future import NEVER, Callback, Future
+from ..._fastpath import shortcut
 
 T = TypeVar("T")
 
@@ -36,10 +37,17 @@ def plain(name: str, root: int | None = None) -> Call:
 def sign(call: Call) -> int:
     """A 64-bit signature, the same in every process. It is odd, so 0 can stand for none."""
     name, root, op, dtype, shape = call
-    signature = crc32(name.encode())
-    for word in (root or 0, crc32(op.encode()), crc32(str(dtype).encode()), len(shape), *shape):
+    return 2 * _mix(sign_but_shape(name, root, op, dtype), len(shape), *shape) + 1
+
+
+def sign_but_shape(name: str, root: int | None, op: str, dtype: np.dtype[Any] | None) -> int:
+    return _mix(crc32(name.encode()), root or 0, crc32(op.encode()), crc32(str(dtype).encode()))
+
+
+def _mix(signature: int, *words: int) -> int:
+    for word in words:
         signature = (signature * _MULTIPLIER + word) % (1 << 63)
-    return 2 * signature + 1
+    return signature
 
 
 LEAVING: Final = plain("leaving the job")
@@ -85,10 +93,7 @@ class WatchedFuture(Future[T]):
 
     _unused: tuple[str, Site] | None
 
-    def __await__(self) -> Generator[Any, None, T]:
-        self._unused = None
-        return Future.__await__(self)
-
+    @shortcut("await_watched")
     def __await__(self) -> Generator[Any, None, T]:
         self._unused = None
         return Future.__await__(self)
@@ -105,9 +110,10 @@ class WatchedFuture(Future[T]):
         self._unused = None
         return Future._watch(self, callback)
 
+    @shortcut("drop_watched")
     def __del__(self) -> None:
         unused = getattr(self, "_unused", None)
-        if unused is None or unused[1] is None or self._due or self._failure:
+        if unused is None or unused[1] is None or self._due == NEVER or self._failure:
             return
         name, (code, offset) = unused[0], unused[1]
         warnings.warn_explicit(

@@ -138,8 +138,9 @@ class Collective:
         while board.queue[0] is not self:
             yield
         if not board.post(self.number, self.signature, payload):
-            self.exchange.looking.append(board)
-            while board in self.exchange.looking:
+            while (late := board.absent()) is not None:
+                flag = board.slots[board.turn & 1][late], board.turn, self.resume
+                self.exchange.engine.flags.append(flag)
                 yield
         found = board.read(self.number, self.signature)
         while isinstance(found, int):  # Until the team breaks.

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from functools import partial
-from time import monotonic
 from typing import Any, Final
 
 import numpy as np
@@ -45,13 +44,9 @@ class Exchange:
         """By team id and number, the messages for collectives that have not started here."""
         self.followers: dict[tuple[int, int], list[Callable[[], None]]] = {}
         """Likewise, what to call once a collective has ended here."""
-        self.looking: list[Board] = []
-        """The boards at which this rank has posted, and waits."""
         self.unfinished = 0
         self.surplus = 0
         """Posts sent, less those received, leaving's own aside: in sum, those in flight."""
-        self._watching = False
-        self._next_probe = 0.0
         self._retired: deque[int] = deque()
         self._farewells: Counter[int] = Counter()
         self._unreleased: dict[int, Board] = {}
@@ -122,7 +117,7 @@ class Exchange:
         for group in self.groups.values():
             group.ended = True
             group.board = None
-        self.looking.clear()
+        self.engine.flags.clear()
         self._unreleased.clear()
 
     def _abort(self, error: BaseException) -> None:
@@ -145,10 +140,8 @@ class Exchange:
         except BaseException as error:  # The other members can no longer be served.
             runtime.fail(error)
             raise
-        if self.unfinished and not self._watching:
-            self._watching = True
-            self.engine.watchers.append(self._watch)
-            self.engine.wake_sleepers()
+        if self.unfinished:
+            self.engine.set_alarm(_STALL, self._watch)
 
     def finish(self, c: Collective, make: Callable[[], Any] | None) -> None:
         if make is None:
@@ -160,8 +153,6 @@ class Exchange:
     def fail(self, c: Collective, error: BaseException) -> None:
         board = c.group.board
         if board and c in board.queue:
-            if board.queue[0] is c and board in self.looking:
-                self.looking.remove(board)
             board.queue.remove(c)
         self.here.master._post(c.sink._fail, error)
         self._forget(c)
@@ -206,20 +197,10 @@ class Exchange:
 
     # Progress.
 
-    def _watch(self) -> bool:
-        if not self.unfinished:
-            self._watching = False
-            self.engine.watchers.remove(self._watch)
-            return False
-        for board in self.looking:
-            if board.absent() is None:
-                self.looking.remove(board)
-                board.queue[0].resume()
-                return True
-        if monotonic() > self._next_probe:
-            self._next_probe = monotonic() + _STALL
+    def _watch(self) -> None:
+        if self.unfinished:
             self.referee.probe_stalled()
-        return False
+            self.engine.set_alarm(_STALL, self._watch)
 
     def _on_message(self, _: int, head: bytes, payload: Payload) -> None:
         kind, id, number, signature, peer = HEADER.unpack_from(head)

@@ -1,0 +1,218 @@
+/* A barrier or a small reduction among the ranks of one node. See _ops/collectives/board.py.
+ *
+ * The call posts on the team's board and waits briefly for the other members. If they are late, or
+ * anything is unusual, it declines: Python then posts the same bytes again, which nobody can tell.
+ */
+#include "fastpath.h"
+
+#include <math.h>
+#include <sched.h>
+
+#define CAPACITY 2016
+#define MULTIPLIER UINT64_C(0x9E3779B97F4A7C15) /* As in `sign`. */
+
+typedef struct {
+    _Atomic uint64_t turn;
+    uint64_t number, signature, length;
+    char payload[CAPACITY];
+} Post;
+
+typedef struct {
+    PyObject *group, *board, *slots;
+} Meeting;
+
+static Post *post_of(const Meeting *meeting, Py_ssize_t member)
+{
+    return PyMemoryView_GET_BUFFER(PyTuple_GET_ITEM(meeting->slots, member))->buf;
+}
+
+/* Whether the caller may start a collective, and the team is on one node with none in flight. */
+static bool find_meeting(const Call *call, PyObject *team, Meeting *meeting)
+{
+    PyObject *group = job.world;
+    if (team && team != Py_None) {
+        if (!Py_IS_TYPE(team, (PyTypeObject *)job.Team))
+            return false;
+        group = SLOT(team, Team, _group);
+    }
+    PyObject *board = group ? SLOT(group, Group, board) : Py_None;
+    if (board == Py_None || SLOT(group, Group, ended) != Py_False
+        || SLOT(group, Group, broken) != Py_None || PyDict_GET_SIZE(SLOT(group, Group, active)) > 0
+        || PyDict_GET_SIZE(job.early) > 0 || SLOT(call->thread, ThreadState, in_callback) != Py_False
+        || SLOT(call->thread, ThreadState, current) != SLOT(job.runtime, Runtime, master))
+        return false;
+    Py_ssize_t parity = (NUMBER(board, Board, turn) + 1) % 2;
+    *meeting = (Meeting){group, board, PyTuple_GET_ITEM(SLOT(board, Board, slots), parity)};
+    return PyTuple_GET_SIZE(meeting->slots) == NUMBER(group, Group, size);
+}
+
+/* Posts, and returns whether every member soon posted the same collective. */
+static bool meet(const Meeting *meeting, uint64_t signature, const void *payload, size_t length)
+{
+    uint64_t turn = NUMBER(meeting->board, Board, turn) + 1;
+    Post *own = post_of(meeting, NUMBER(meeting->board, Board, index));
+    uint64_t number = own->number = NUMBER(meeting->group, Group, started);
+    own->signature = signature;
+    own->length = length;
+    memcpy(own->payload, payload, length);
+    atomic_store_explicit(&own->turn, turn, memory_order_release);
+    pgas_fence();
+
+    double deadline = 0;
+    for (Py_ssize_t member = 0; member < PyTuple_GET_SIZE(meeting->slots); member++) {
+        Post *post = post_of(meeting, member);
+        while (atomic_load_explicit(&post->turn, memory_order_acquire) != turn) {
+            if (deadline == 0)
+                deadline = monotonic() + PyFloat_AS_DOUBLE(job.SPIN);
+            else if (monotonic() > deadline)
+                return false;
+            if (SLOT(job.runtime, Runtime, crowded) == Py_True)
+                sched_yield();
+        }
+        if (post->number != number || post->signature != signature)
+            return false;
+    }
+    PyObject *wakers = SLOT(meeting->board, Board, wakers);
+    for (Py_ssize_t i = 0; deadline == 0 && i < PyTuple_GET_SIZE(wakers); i++)
+        if (!succeeded(PyObject_CallNoArgs(PyTuple_GET_ITEM(wakers, i))))
+            return false;
+    return true;
+}
+
+/* Counts the collective, and gives its future, which knows its call site. Takes over `value`. */
+static PyObject *conclude(const Call *call, const Meeting *meeting, PyObject *value)
+{
+    if (!add(&SLOT(meeting->board, Board, turn), 1) || !add(&SLOT(meeting->group, Group, started), 1))
+        Py_CLEAR(value);
+    PyObject *future = deferred_future(call->thread, (PyTypeObject *)job.WatchedFuture, value);
+    PyFrameObject *frame = PyEval_GetFrame();
+    if (future && frame) {
+        PyObject *code = (PyObject *)PyFrame_GetCode(frame);
+        PyObject *offset = PyLong_FromLong(PyFrame_GetLasti(frame));
+        PyObject *site = offset ? PyTuple_Pack(2, code, offset) : NULL;
+        PyObject *name = PyTuple_GET_ITEM(call->details, 0);
+        if (!site || !(SLOT(future, WatchedFuture, _unused) = PyTuple_Pack(2, name, site)))
+            Py_CLEAR(future);
+        Py_DECREF(code);
+        Py_XDECREF(offset);
+        Py_XDECREF(site);
+    }
+    return future;
+}
+
+/* Runs `attempt` under the engine's lock, if that is free. */
+static PyObject *locked(Attempt *attempt, const Call *call)
+{
+    PyObject *lock = Py_NewRef(ENGINE(lock)), *result = DECLINE;
+    if (lock_try(lock)) {
+        result = attempt(call);
+        lock_release(lock);
+    }
+    Py_DECREF(lock);
+    return result;
+}
+
+/* Its details are the name and the signature. */
+static PyObject *barrier(const Call *call)
+{
+    PyObject *team = NULL;
+    Meeting meeting;
+    if (call->count != 0 || !read_keywords(call, names.team, &team, NULL, NULL)
+        || PySet_GET_SIZE(ENGINE(unfinished)) > 0 || !find_meeting(call, team, &meeting)
+        || !meet(&meeting, PyLong_AsUnsignedLongLong(PyTuple_GET_ITEM(call->details, 1)), "", 0))
+        return DECLINE;
+    return conclude(call, &meeting, Py_NewRef(Py_None));
+}
+
+/* Folds the posts into `total`, and returns whether numpy would surely give the same bits: it
+ * makes its own choice between two NaNs, and between 0.0 and -0.0. */
+static bool fold(const Meeting *meeting, int op, int type, char *total, size_t length)
+{
+    size_t size = pgas_type_size(type);
+    for (size_t at = 0; at < length; at += size) {
+        Word sum, next;
+        memcpy(&sum, post_of(meeting, 0)->payload + at, size);
+        for (Py_ssize_t member = 1; member < PyTuple_GET_SIZE(meeting->slots); member++) {
+            memcpy(&next, post_of(meeting, member)->payload + at, size);
+            pgas_atomic_apply(&sum, op, type, size == 4 ? next.half : next.whole, 0);
+        }
+        double real = type == PGAS_FLOAT32 ? sum.single : type == PGAS_FLOAT64 ? sum.real : 1;
+        if (isnan(real) || (real == 0 && (op == PGAS_MIN || op == PGAS_MAX)))
+            return false;
+        memcpy(total + at, &sum, size);
+    }
+    return true;
+}
+
+static bool is_dense_array(PyObject *object)
+{
+    return PyArray_CheckExact(object) && PyArray_IS_C_CONTIGUOUS((PyArrayObject *)object);
+}
+
+/* Its details are the name; the default op; and by an op's id, its code and, for each type, the
+ * signature before the shape. */
+static PyObject *reduce_all(const Call *call)
+{
+    PyObject *team = NULL, *out = NULL;
+    Meeting meeting;
+    if (call->count < 1 || call->count > 2 || !is_dense_array(call->args[0])
+        || !read_keywords(call, names.team, &team, names.out, &out))
+        return DECLINE;
+    PyArrayObject *value = (PyArrayObject *)call->args[0], *into = (PyArrayObject *)out;
+    PyObject *function = call->count == 2 ? call->args[1] : PyTuple_GET_ITEM(call->details, 1);
+    PyObject *recipe = find_by_id(PyTuple_GET_ITEM(call->details, 2), function);
+    int op = recipe ? (int)PyLong_AsLong(PyTuple_GET_ITEM(recipe, 0)) : -1;
+    int type = type_code(PyArray_DESCR(value));
+    size_t length = PyArray_SIZE(value) * pgas_type_size(type);
+    if (!pgas_atomic_supported(op, type) || length > CAPACITY || !find_meeting(call, team, &meeting)
+        || (out && !(is_dense_array(out) && PyArray_DESCR(into) == PyArray_DESCR(value)
+                     && PyArray_ISWRITEABLE(into) && PyArray_SAMESHAPE(into, value))))
+        return DECLINE;
+
+    uint64_t signature = PyLong_AsUnsignedLongLong(PyTuple_GET_ITEM(recipe, 1 + type));
+    signature = signature * MULTIPLIER + PyArray_NDIM(value);
+    for (int axis = 0; axis < PyArray_NDIM(value); axis++)
+        signature = signature * MULTIPLIER + PyArray_DIM(value, axis);
+    char total[CAPACITY];
+    if (!meet(&meeting, 2 * signature + 1, PyArray_DATA(value), length)
+        || !fold(&meeting, op, type, total, length))
+        return DECLINE;
+    out = out ? Py_NewRef(out) : PyArray_NewLikeArray(value, NPY_CORDER, NULL, 0);
+    if (out == NULL)
+        return NULL;
+    memcpy(PyArray_DATA((PyArrayObject *)out), total, length);
+    return conclude(call, &meeting, out);
+}
+
+PyObject *attempt_barrier(const Call *call)
+{
+    return locked(barrier, call);
+}
+
+PyObject *attempt_reduce_all(const Call *call)
+{
+    return locked(reduce_all, call);
+}
+
+/* A collective's future is used once it is awaited, and then has nothing to say when dropped. */
+
+static PyObject **unused_of(const Call *call)
+{
+    bool watched = call->count == 1 && Py_IS_TYPE(call->args[0], (PyTypeObject *)job.WatchedFuture);
+    return watched ? &SLOT(call->args[0], WatchedFuture, _unused) : NULL;
+}
+
+PyObject *attempt_await_watched(const Call *call)
+{
+    PyObject **unused = unused_of(call);
+    if (unused == NULL)
+        return DECLINE;
+    Py_XSETREF(*unused, Py_NewRef(Py_None));
+    return attempt_await(call);
+}
+
+PyObject *attempt_drop_watched(const Call *call)
+{
+    PyObject **unused = unused_of(call);
+    return unused && *unused == Py_None ? Py_NewRef(Py_None) : DECLINE;
+}
