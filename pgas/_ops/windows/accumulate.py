@@ -17,18 +17,20 @@ from ..rma import Global
 from ..updates import checked_update
 
 _CALL = "win.accumulate"
-_SPELLINGS: dict[Op, tuple[object, ...]] = {
-    Op.ADD: (operator.add, np.add, atomic.add),
-    Op.SUB: (operator.sub, np.subtract, atomic.sub),
-    Op.MUL: (operator.mul, np.multiply, atomic.mul),
-    Op.MIN: (min, np.minimum, atomic.min),
-    Op.MAX: (max, np.maximum, atomic.max),
-    Op.BIT_AND: (operator.and_, np.bitwise_and, atomic.bit_and),
-    Op.BIT_OR: (operator.or_, np.bitwise_or, atomic.bit_or),
-    Op.BIT_XOR: (operator.xor, np.bitwise_xor, atomic.bit_xor),
+_SPELLINGS: dict[Op, tuple[Any, ...]] = {
+    Op.ADD: (atomic.add, operator.add, np.add),
+    Op.SUB: (atomic.sub, operator.sub, np.subtract),
+    Op.MUL: (atomic.mul, operator.mul, np.multiply),
+    Op.MIN: (atomic.min, min, np.minimum),
+    Op.MAX: (atomic.max, max, np.maximum),
+    Op.BIT_AND: (atomic.bit_and, operator.and_, np.bitwise_and),
+    Op.BIT_OR: (atomic.bit_or, operator.or_, np.bitwise_or),
+    Op.BIT_XOR: (atomic.bit_xor, operator.xor, np.bitwise_xor),
     Op.STORE: (atomic.store,),
 }
 _OPS = {id(spelling): op for op, spellings in _SPELLINGS.items() for spelling in spellings}
+PLAIN = {spelling: _SPELLINGS[op][0] for spelling, op in _OPS.items()}
+"""By the `id` of an operation: the function of `pgas.atomic` that applies it."""
 
 
 def checked_accumulate(src: Any, dest: Global, op: object) -> tuple[Place, Update]:

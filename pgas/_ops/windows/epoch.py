@@ -88,7 +88,7 @@ class Epoch:
         self._call = call
         self._members = members
         self._exclusive = exclusive
-        self.assume: int = assume.value
+        self.assume: int = assume._value_
         self.ranks = members if window._identity else [window._ranks[one] for one in members]
         self.initiator = window._bundler if self.assume & NOFLUSH else window._here.initiator
         self.open = False

@@ -24,12 +24,13 @@ from ..collectives import barrier
 from ..ordering import fence
 from ..rma import Global, checked_get, checked_put, rget, rput
 from ..teams import Attr, Team
-from .accumulate import checked_accumulate
+from .accumulate import PLAIN, checked_accumulate
 from .allocation import Part, allocate_parts
 from .epoch import NOFLUSH, NOFLUSHALL, NOLOAD, NOREATTACH, NOSTORE, NOSYNC, Epoch, flush
 from .mode import Mode
 
 _NO_PROMISES: Final = Mode(0)
+_SCALARS: Final = (int, float, np.number)
 
 
 class Window:
@@ -102,7 +103,7 @@ class Window:
         """By world rank, from asking for a lock until it is released."""
         self._bundler = Initiator(here.engine, here.caller, bundles=True)
         self._overtakable: set[int] = set()
-        """The ranks whose last accumulate went by message."""
+        """The ranks whose last accumulate was to an attached array, and so went by message."""
 
         self._attrs = team.attrs | hints
         self._identity = Attr.WORLD_RANKS in self._attrs
@@ -204,6 +205,9 @@ class Window:
         `op` is `operator.add`, `sub`, `mul`, `and_`, `or_` or `xor`, `min` or `max`, their numpy
         ufunc or `pgas.atomic` function, or `pgas.atomic.store` to replace.
         """
+        single = type(dest) is GlobalPtr and isinstance(src, _SCALARS) and not self._overtakable
+        if single and id(op) in PLAIN and self._went_plainly(PLAIN[id(op)], dest, src, dest):
+            return
         epoch = self._epoch_for("win.accumulate", dest)
         target, update = checked_accumulate(src, dest, op)
         if self._in_order:
@@ -212,7 +216,7 @@ class Window:
 
     def _keep_order(self, region: space.Region) -> None:
         """Accumulates by message share a lane, so only a direct one can overtake another."""
-        if region.memory is None:
+        if region.key:
             self._overtakable.add(region.rank)
         elif region.rank in self._overtakable:
             self._overtakable.discard(region.rank)
