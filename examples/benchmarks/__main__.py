@@ -15,6 +15,9 @@ import report
 from launching import Job, JobFailed, Launcher, Library, Mpi, Probe, find_mpi
 from rows import Row, all_rows
 
+ONCE = ("footprint", "scale")
+"""Groups that are slow to run and mostly count things, so that one round is enough."""
+
 
 def parse() -> tuple[argparse.Namespace, list[Row]]:
     parser = argparse.ArgumentParser(
@@ -81,8 +84,7 @@ def measure(rows: Sequence[Row], launcher: Launcher, rounds: int) -> tuple[repor
         print(f"round {turn + 1} of {rounds} ", end="", file=sys.stderr, flush=True)
         # Back and forth, so that a machine that warms up or slows down favours neither side.
         for job in reversed(jobs) if turn % 2 else jobs:
-            # The scale table is slow to make, and mostly counts, so it is made once.
-            probes = [p for p, row in jobs[job].items() if turn == 0 or row.group != "scale"]
+            probes = [p for p, row in jobs[job].items() if turn == 0 or row.group not in ONCE]
             if not probes or job in failed:
                 continue
             try:
@@ -117,9 +119,7 @@ def main() -> None:
     if args.quick:
         print("A quick run: its figures show only that the rows work.")
     else:
-        print(
-            f"Medians, {args.rounds} round(s), on 2 ranks unless stated. Under 1, pgas is quicker."
-        )
+        print(f"Medians, on 2 ranks unless stated. Rounds: {args.rounds}. Under 1, pgas wins.")
     print(*report.tables(rows, results), sep="\n")
     if args.plot:
         report.plot(args.plot, rows, results)

@@ -108,9 +108,9 @@ class Launcher:
             options = "-launcher fork -hosts 127.0.0.1"
         else:
             btl = "sm" if job.transport == "shm" else "tcp --mca btl_tcp_if_include lo"
-            options = f"--allow-run-as-root --oversubscribe --mca pml ob1 --mca btl self,{btl}"
-            if job.cores:  # What Open MPI does by itself on a machine with that few.
-                options += " --bind-to none --mca mpi_yield_when_idle 1"
+            options = f"--allow-run-as-root --mca pml ob1 --mca btl self,{btl}"
+            if job.cores:  # Only then, for --oversubscribe also stops it binding ranks to cores.
+                options += " --oversubscribe --bind-to none --mca mpi_yield_when_idle 1"
         return [mpi.mpiexec, *options.split(), *ranks, mpi.python]
 
     def _launch(self, job: Job, *program: str) -> None:
