@@ -35,12 +35,8 @@ class OverMpi:
             and "ranks_per_node" not in case.flags
         ]
 
-    def pytest_configure(self, config):
-        config.add_cleanup(lambda: print(f"{self.ran} tests ran over MPI"))
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_call(self, item):
-        del item.funcargs["_spmd_case"]  # Or the plugin would run the test, in its own ranks.
+    def pytest_terminal_summary(self, terminalreporter):
+        terminalreporter.line(f"{self.ran} tests ran over MPI")
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pyfunc_call(self, pyfuncitem):
@@ -67,9 +63,15 @@ class OverMpi:
         return True
 
 
+class Installer:
+    def pytest_sessionstart(self, session):
+        # The later hook goes first, and the plugin's would run the test in ranks of its own.
+        session.config.pluginmanager.register(OverMpi())
+
+
 if __name__ == "__main__":
     if world.rank:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     sys.exit(
-        pytest.main(["-qs", "--color=no", "-p", "no:cacheprovider", *sys.argv[1:]], [OverMpi()])
+        pytest.main(["-qs", "--color=no", "-p", "no:cacheprovider", *sys.argv[1:]], [Installer()])
     )

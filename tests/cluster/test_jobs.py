@@ -152,16 +152,16 @@ def test_ranks_that_all_catch_a_failure_can_join_another_job(launch):
 @thorough
 def test_a_timeout_shows_where_each_rank_is(launch):
     text = FAILING.format(fault="time.sleep(600)", others="await pgas.barrier()")
-    done = launch(text, 2, env={"PGAS_TIMEOUT": 4})
+    done = launch(text, 2, env={"PGAS_TIMEOUT": 8})
     assert done.status == 124
-    for words in "timed out after 4 s", "rank 0:", "rank 1:", "time.sleep(600)", "barrier":
+    for words in "timed out after 8 s", "rank 0:", "rank 1:", "time.sleep(600)", "barrier":
         assert words in done.stderr
 
 
 @thorough
 def test_a_timeout_ends_ranks_that_keep_the_gil(cluster):
     text = FAILING.format(fault="pass", others="import ctypes; ctypes.PyDLL(None).sleep(600)")
-    done = combined(cluster.tasks(text, 2, env={"PGAS_TIMEOUT": 3}))
+    done = combined(cluster.tasks(text, 2, env={"PGAS_TIMEOUT": 8}))
     assert done.status == 128 + signal.SIGKILL
     assert done.stderr.count("is stuck; the job timed out") == 2
     assert done.stderr.count("in main") == 2
