@@ -11,6 +11,7 @@ import dis
 import functools
 import io
 import linecache
+import marshal
 import os
 import pickle
 import sys
@@ -72,6 +73,8 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
         self.files: set[str] = set()
 
     def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, CodeType):  # cloudpickle would drop the file name that tracebacks need.
+            return marshal.loads, (marshal.dumps(obj),)
         if isinstance(obj, functools.cached_property):  # It holds a lock in Python 3.11.
             return functools.cached_property, (obj.func,), {"attrname": obj.attrname}
         if isinstance(obj, _CachedFunction) and obj.__module__ == "__main__":

@@ -1,9 +1,9 @@
 """`pgas.spawn`, from everywhere that a user may call it."""
 
+import asyncio
 import re
 import signal
 import sys
-import textwrap
 
 import pytest
 from jobs import run_command, run_job, write_program
@@ -209,33 +209,31 @@ def test_output_errors_and_interrupts_in_a_jupyter_kernel(tmp_path):
     pytest.importorskip("ipykernel")
     import nbformat
 
+    pids, interrupts = [], []
+
+    class Client(nbclient.NotebookClient):
+        """Presses the stop button once both ranks of `ENDLESS` have shown their ids."""
+
+        def process_message(self, message, cell, index):
+            if cell.source == ENDLESS and message["msg_type"] == "stream":
+                pids.extend(re.findall(r"\d+", message["content"]["text"]))
+                if len(pids) == 2:
+                    interrupts.append(asyncio.ensure_future(self.km.interrupt_kernel()))
+            return super().process_message(message, cell, index)
+
+        async def async_execute_cell(self, cell, *args, **kwargs):
+            assert all_gone(pids)
+            return await super().async_execute_cell(cell, *args, **kwargs)
+
     failing = "async def bad():\n    return {}['missing']\npgas.spawn(bad, 1)"
-    interrupter = """
-        import os, signal, sys, threading
-        class Interrupter:
-            def __init__(self):
-                self.text = ""
-            def write(self, text):
-                self.text += text
-                if self.text.count("\\n") == 2:
-                    os.kill(os.getpid(), signal.SIGINT)
-            def flush(self):
-                pass
-        cell, sys.stdout = sys.stdout, Interrupter()
-    """
-    aftermath = """
-        pids, sys.stdout = sys.stdout.text.split()[1::2], cell
-        print(len(pids), any(os.path.exists(f"/proc/{pid}") for pid in pids))
-    """
-    alone = "pgas.run(main, 1)"
-    cells = [SESSION, failing, alone, *map(textwrap.dedent, [interrupter, ENDLESS, aftermath])]
+    cells = [SESSION, failing, ENDLESS, "pgas.run(main, 1)"]
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
-    nbclient.execute(notebook, cwd=tmp_path, timeout=60, allow_errors=True)
-    hello, failure, in_kernel, _, interrupted, after = (cell.outputs for cell in notebook.cells)
+    Client(notebook, timeout=DEADLINE, allow_errors=True).execute(cwd=tmp_path)
+    hello, failure, interrupted, alone = (cell.outputs for cell in notebook.cells)
     printed = "".join(output.text for output in hello)
     assert sorted(printed.splitlines()) == ["[42, 42]", "hello from 0", "hello from 1"]
     assert failure[0].ename == "KeyError"
     assert "return {}['missing']" in "".join(failure[0].traceback)
-    assert [output.data for output in in_kernel if "data" in output] == [{"text/plain": "2"}]
-    assert interrupted[-1].ename == "KeyboardInterrupt"
-    assert after[0].text == "2 False\n"
+    assert (len(pids), interrupted[-1].ename) == (2, "KeyboardInterrupt")
+    shown = "".join(output.get("text") or output.data["text/plain"] for output in alone)
+    assert shown == "hello from 0\n2"
