@@ -66,8 +66,10 @@ def join(bootstrap: Bootstrap, settings: Settings, engine: Engine) -> Network:
     me, size = bootstrap.rank, bootstrap.size
     own = Card.own(settings)
     cards = _compare(own, me, bootstrap.exchange(json.dumps(own).encode()))
-    near, far = _choose(settings.transport, cards, me)
-    nodes = _nodes(cards, settings.ranks_per_node) if near else list(range(size))
+    nodes = _nodes(cards, settings.ranks_per_node)
+    near, far = _choose(settings.transport, cards, me, len(set(nodes)))
+    if near is None:
+        nodes = list(range(size))
     mates = [rank for rank in range(size) if nodes[rank] == nodes[me]]
     if far is None and len(mates) < size:
         raise TransportError(
@@ -128,7 +130,7 @@ def _compare(own: Card, me: int, encoded: Sequence[bytes]) -> list[Card]:
 
 
 def _choose(
-    name: str, cards: Sequence[Card], me: int
+    name: str, cards: Sequence[Card], me: int, nodes: int
 ) -> tuple[type[Transport] | None, type[Transport] | None]:
     """The transports for within a node and for between nodes."""
     if name != "auto":
@@ -137,7 +139,7 @@ def _choose(
     if len(cards) == 1:
         return None, None
     if all(card.native for card in cards):
-        return load("shm"), load("tcp")
+        return load("shm"), load("tcp") if nodes > 1 else None
     if me == next(rank for rank, card in enumerate(cards) if not card.native):
         warnings.warn(
             "pgas was installed without its C extension, so ranks use TCP instead of shared "

@@ -3,14 +3,30 @@
 from __future__ import annotations
 
 import builtins
+import gc
 import os
 import sys
+from importlib import import_module
 from importlib.machinery import SourceFileLoader
 from types import ModuleType
 
 
 class _NoSuchProgram(SystemExit):
     status = 2
+
+
+def preload(module: str) -> None:
+    """Import `module`, and hide all that exists so far from the garbage collector.
+
+    Walking a library's objects again and again, on import and on exit, is a sixth of a short job.
+    The program must have made nothing yet, since what is hidden may never be finalised.
+    """
+    gc.disable()
+    try:
+        import_module(module)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def fresh_main() -> ModuleType:
@@ -22,19 +38,20 @@ def fresh_main() -> ModuleType:
 
 def perform(payload: tuple[bool, list[str]]) -> tuple[None, None]:
     is_module, (target, *arguments) = payload
+    is_script = not (is_module or os.path.isdir(target) or target.endswith((".zip", ".pyz")))
+    if is_script:
+        _search_first(os.path.dirname(os.path.realpath(target)))
+    else:
+        _search_first(os.getcwd() if is_module else os.path.abspath(target), always=not is_module)
+    preload("trio")  # Not numpy, whose variables a program may set before it imports it.
     main = fresh_main()
     sys.argv[:] = ["-m" if is_module else target, *arguments]
     usual_hook = sys.excepthook
     try:
-        if is_module:
-            _search_first(os.getcwd())
-            _run_module(target, set_argv=True)
-        elif os.path.isdir(target) or target.endswith((".zip", ".pyz")):
-            _search_first(os.path.abspath(target), always=True)
-            _run_module("__main__", set_argv=False)
-        else:
-            _search_first(os.path.dirname(os.path.realpath(target)))
+        if is_script:
             _run_script(os.path.abspath(target), main)
+        else:
+            _run_module(target if is_module else "__main__", set_argv=is_module)
     except SystemExit as stop:
         if stop.code not in (None, 0):
             raise

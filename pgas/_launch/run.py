@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -13,4 +14,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Imported only now, so that a signal during the imports is handled like any other.
     from .command import execute
 
+    gc.freeze()  # So that exiting does not walk the modules.
     return execute(sys.argv[1:] if argv is None else argv, signals)

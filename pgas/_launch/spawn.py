@@ -18,7 +18,7 @@ from . import parcel
 from .crew import Crew
 from .link import Failure
 from .output import Outlet, python_stream
-from .program import fresh_main
+from .program import fresh_main, preload
 from .rank import Launched
 
 T = TypeVar("T")
@@ -107,6 +107,7 @@ def perform(
 ) -> tuple[Exception | None, bytes]:
     """The task of a spawned rank."""
     sys.path[:], sys.argv[:], packed = payload
+    preload("pgas._job.lifecycle")
     fresh_main()
     definitions: list[Any] = []
     try:

@@ -1,6 +1,5 @@
 """Entering a job, leaving it, and entering another."""
 
-import gc
 import os
 import sys
 import threading
@@ -83,13 +82,6 @@ def test_a_job_can_run_in_another_thread():
     thread.start()
     thread.join(60)
     assert results == [(True, 0, 1, ())]
-
-
-def test_importing_the_library_leaves_the_garbage_collector_as_it_was():
-    assert gc.isenabled()
-    script = "import gc, pgas; pgas.Future; on = gc.isenabled(); gc.disable(); pgas.run"
-    done = run_command([sys.executable, "-c", script + "; print(on, gc.isenabled())"])
-    assert done.succeeded().stdout == "True False\n"
 
 
 def test_a_forked_child_has_no_job_and_can_start_its_own():

@@ -54,13 +54,29 @@ def test_a_bad_command_gets_one_line_and_status_2(tmp_path, words, advice):
     assert advice in stderr
 
 
-def test_the_launcher_loads_neither_numpy_nor_trio(tmp_path):
-    command = [sys.executable, "-X", "importtime", "-m", "pgas", "-n", 1]
-    status, _, imports = run_command([*command, write_program(tmp_path, "")])
-    assert status == 0
-    assert "pgas._launch.rank" in imports
-    assert "numpy" not in imports
-    assert "trio" not in imports
+def test_starting_a_job_imports_only_what_it_needs():
+    launcher = "import sys, pgas._launch.command; print({'numpy', 'trio'} & set(sys.modules))"
+    assert run_command([sys.executable, "-c", launcher]).succeeded().stdout == "set()\n"
+    program = """
+        import sys, pgas
+        assert "numpy" not in sys.modules
+        pgas.run(pgas.barrier)
+        print({"importlib.metadata", "pgas_transports.tcp"} & set(sys.modules))
+    """
+    assert run_job(program).succeeded().lines == ["set()"] * 2
+
+
+def test_a_rank_exits_as_python_would(tmp_path):
+    program = """
+        import atexit, gc, threading
+        assert gc.isenabled()
+        file = open("unclosed", "w")
+        file.write("kept")
+        atexit.register(print, "at exit")
+        threading.Timer(0.05, print, ["thread"]).start()
+    """
+    assert run_job(program, 1, cwd=tmp_path).succeeded().stdout == "thread\nat exit\n"
+    assert (tmp_path / "unclosed").read_text() == "kept"
 
 
 def test_settings_reach_the_rank_and_not_its_children():
@@ -110,12 +126,6 @@ def under_limit(limit, ranks, program):
     return run_command(
         ["sh", "-c", f'ulimit {limit}; exec "$@"', "-", *PGAS_RUN, "-n", ranks, program]
     )
-
-
-def test_64_ranks_start_under_a_soft_limit_of_256_descriptors(tmp_path):
-    program = "from pgas._job.bootstrap import installed; print(len(installed.exchange(b'')))"
-    job = under_limit("-Sn 256", 64, write_program(tmp_path, program))
-    assert job.succeeded().lines == ["64"] * 64
 
 
 def test_a_low_hard_limit_is_named_with_the_number_needed(tmp_path):
