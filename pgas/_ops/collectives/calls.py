@@ -55,8 +55,8 @@ LEAVING_SIGNATURE: Final = sign(LEAVING)
 
 
 def call_site() -> Site:
-    """The nearest caller outside the library."""
-    frame = sys._getframe(2)
+    """For `start`: the nearest caller outside the library."""
+    frame = sys._getframe(3)  # Past the library's nearest, since each frame touched costs time.
     while frame.f_code.co_filename.startswith(_PACKAGE):
         if frame.f_back is None:
             return None

@@ -61,7 +61,7 @@ class Collective:
         """The member whose post it needs next."""
         self.probed: set[int] | None = None
         """Once it has stalled, the members that have been told."""
-        self._inbox: list[tuple[int, Payload]] = []
+        self._inbox: dict[int, list[Payload]] = {}
         self._streams: Streams | None = None
         self._running = False
 
@@ -109,23 +109,22 @@ class Collective:
             self.exchange.surplus += 1
         self.exchange.endpoints[group.ranks[peer]].post(header, payload)
 
-    def deliver(self, kind: int, peer: int, payload: Payload) -> None:
-        if kind == POST:
-            self._inbox.append((peer, payload))
-        else:
+    def deliver(self, kind: int, signature: int, peer: int, payload: Payload) -> None:
+        if signature != self.signature:
+            self.exchange.referee.judge(self.group, self.number, (kind, signature, peer, payload))
+        elif kind == POST:
+            self._inbox.setdefault(peer, []).append(payload)
+        elif kind == READY:
             self.streams.ready(peer)
 
     def take(self, peer: int) -> Steps[Payload]:
         """The next payload that `peer` posted."""
         inbox = self._inbox
         self.awaited = peer
-        while True:
-            for index, (sender, payload) in enumerate(inbox):
-                if sender == peer:
-                    del inbox[index]
-                    self.awaited = None
-                    return payload
+        while not inbox.get(peer):
             yield
+        self.awaited = None
+        return inbox[peer].pop(0)
 
     @property
     def streams(self) -> Streams:

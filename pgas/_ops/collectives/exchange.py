@@ -135,7 +135,7 @@ class Exchange:
         try:
             if self.early:
                 for message in self.early.pop((group.id, number), ()):
-                    self._deliver(c, message)
+                    c.deliver(*message)
             c.resume()
         except BaseException as error:  # The other members can no longer be served.
             runtime.fail(error)
@@ -207,20 +207,13 @@ class Exchange:
         if kind == POST and signature != LEAVING_SIGNATURE:
             self.surplus -= 1
         group = self.groups.get(id)
-        if group is None or not (number < group.started or group.ended or group.fails(number)):
-            self.early.setdefault((id, number), []).append((kind, signature, peer, payload))
-        elif (c := group.active.get(number)) is None:
+        if group and (c := group.active.get(number)):
+            c.deliver(kind, signature, peer, payload)
+            c.resume()
+        elif group and (number < group.started or group.ended or group.fails(number)):
             self.referee.judge(group, number, (kind, signature, peer, payload))
         else:
-            self._deliver(c, (kind, signature, peer, payload))
-            c.resume()
-
-    def _deliver(self, c: Collective, message: Message) -> None:
-        kind, signature, peer, payload = message
-        if signature != c.signature:
-            self.referee.judge(c.group, c.number, message)
-        elif kind != STALLED:
-            c.deliver(kind, peer, payload)
+            self.early.setdefault((id, number), []).append((kind, signature, peer, payload))
 
     def _place(self, _: int, head: bytes, nbytes: int) -> Placement:
         _, id, number, _, peer = HEADER.unpack(head)

@@ -106,7 +106,7 @@ def reduce_one(c: Collective, operand: Operand, root: int, out: Any) -> Algorith
     # Only the tree from rank 0 folds in rank order.
     plan, top = (group.plan, root) if operand.commutes else (group.plan.ordered, 0)
     parts = [operand.payload()]
-    yield from _climb(c, operand, parts, schedules.tree(plan.topology, group.me, top))
+    yield from _climb(c, operand, parts, plan.tree(top))
     if group.me != root:
         if group.me == top:
             yield from _send(c, operand, parts, root)

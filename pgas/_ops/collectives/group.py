@@ -11,7 +11,7 @@ from ..._comm.rank import Rank
 from . import schedules
 from .board import Board
 from .calls import Call, Site
-from .schedules import Step, Topology
+from .schedules import Step, Topology, Tree
 
 if TYPE_CHECKING:
     from .collective import Collective
@@ -30,9 +30,15 @@ class Plan:
         self._me = me
         self.mates = topology.mates(me)
         self.node_tree = schedules.node_tree(topology, me, 0)
+        self._trees: dict[int, Tree] = {}
         self.spans_nodes = len(topology.nodes) > 1
         leads = me == self.mates[0]
         self.doubling = schedules.doubling(topology.leaders, topology.node_of[me]) if leads else []
+
+    def tree(self, root: int) -> Tree:
+        if root not in self._trees:
+            self._trees[root] = schedules.tree(self.topology, self._me, root)
+        return self._trees[root]
 
     @cached_property
     def flat(self) -> Plan:

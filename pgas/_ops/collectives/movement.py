@@ -51,7 +51,7 @@ def broadcast(
 ) -> Algorithm:
     """`into` is `out` as an array. At the root, it is `None` if it is the value itself."""
     topology, me = c.group.plan.topology, c.group.me
-    tree = schedules.tree(topology, me, root)
+    tree = c.group.plan.tree(root)
     if own is not None:
         label, body = own
         payload: Any = marshal.dumps(label)
@@ -84,7 +84,7 @@ def broadcast(
 
 def gather(c: Collective, root: int, own: Wrapped) -> Algorithm:
     group = c.group
-    parent, children = schedules.tree(group.plan.topology, group.me, root)
+    parent, children = group.plan.tree(root)
     labels = {group.me: own[0]}
     for child in children:
         labels.update(marshal.loads((yield from c.take(child))))
@@ -99,7 +99,7 @@ def gather(c: Collective, root: int, own: Wrapped) -> Algorithm:
 
 def scatter(c: Collective, root: int, items: Sequence[Wrapped]) -> Algorithm:
     topology, me = c.group.plan.topology, c.group.me
-    parent, children = schedules.tree(topology, me, root)
+    parent, children = c.group.plan.tree(root)
     if parent is None:
         labels = {rank: label for rank, (label, _) in enumerate(items)}
     else:
