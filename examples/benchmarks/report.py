@@ -39,6 +39,8 @@ def on_mpich(row: Row) -> list[Probe]:
 
 
 def _number(value: float) -> str:
+    if value < 0.01:
+        return f"{value:.1g}"
     return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
 
 
@@ -62,14 +64,14 @@ def _comparison(row: Row, results: Results) -> Cells:
     cells |= {
         "against": row.against.format(flags=" ".join(rival.job.flags)),
         "its time": _time(results.median(rival)),
-        "ratio": f"{ratio:.2f}" if ratio >= 0.01 else f"{ratio:.1g}",
+        "ratio": _number(ratio),
         "must reach": "" if row.must is None else f"{round(row.must, 2):g}",
         "goal": "" if row.goal is None else f"{row.goal:g}",
         "result": _verdict(row, ratio),
     }
     if mpich := results.best(on_mpich(row)):
         cells["MPICH"] = _time(results.median(mpich))
-        cells["ratio to MPICH"] = f"{ours / results.median(mpich):.2f}"
+        cells["ratio to MPICH"] = _number(ours / results.median(mpich))
     if row.group == "windows":
         cells["messages"] = f"{results.median(row.probe, 'messages'):.1f}"
         cells["messages without"] = f"{results.median(rival, 'messages'):.1f}"

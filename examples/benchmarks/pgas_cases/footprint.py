@@ -64,10 +64,11 @@ async def waiting(clock: Clock) -> Figures:
 async def scale(clock: Clock) -> Figures:
     """When the job was up, and the most that any rank uses once it has been through barriers."""
     await pgas.barrier()
-    ready, before, barriers = time.monotonic(), pgas.stats()["messages_sent"], 10
-    for _ in range(barriers):
+    ready, sent = time.monotonic(), []
+    for _ in range(10):
         await pgas.barrier()
-    messages = (pgas.stats()["messages_sent"] - before) / barriers
+        sent.append(pgas.stats()["messages_sent"])
+    messages = np.median(np.diff(sent))  # A barrier that stalls sends more, to look for a mismatch.
     mine = {
         "ready": ready,
         "memory": _bytes("smaps_rollup", "Pss"),
