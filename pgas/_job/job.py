@@ -38,6 +38,7 @@ Python's own 5 ms would come to tens of milliseconds for one operation."""
 current: Job | None = None
 _traces: set[str] = set()
 """The timelines that this process has begun. A later job of its own adds to them."""
+_merging = threading.Lock()
 
 
 class Job:
@@ -167,7 +168,7 @@ class Job:
             transport.close()
         if tracer:
             tracer.close()
-            self._merge_trace()
+            self.merge_trace()
 
     def _fail_pending(self, error: BaseException) -> None:
         """Leave no future of this thread pending for ever, and nothing queued for the next job."""
@@ -181,11 +182,13 @@ class Job:
                     run_queue(self._thread, persona)
         runtime.unobserved.clear()
 
-    def _merge_trace(self) -> None:
+    def merge_trace(self) -> None:
+        """Write the timeline so far, if that falls to this rank. Safe from any thread."""
         path = self._settings.trace
         if path and not self._bootstrap.supervised and self.rank.me == 0:
-            _tracefile.merge(path, self.rank.size, extend=path in _traces)
-            _traces.add(path)
+            with _merging:
+                _tracefile.merge(path, self.rank.size, extend=path in _traces)
+                _traces.add(path)
 
     def _clear_layers(self) -> None:
         global current

@@ -1,13 +1,12 @@
 """Entering a job, leaving it, and entering another."""
 
 import os
-import sys
 import threading
 
 import numpy as np
 import pytest
 import trio
-from jobs import run_command, run_job, write_program
+from jobs import run_job
 
 import pgas
 
@@ -165,17 +164,3 @@ def test_ranks_whose_settings_differ_are_told_so():
     """
     job = run_job(program)
     assert (job.status, job.stderr.count("PGAS_LANES is")) == (1, 1)
-
-
-def test_the_timeout_variable_applies_under_plain_python(tmp_path):
-    program = """
-        import pgas
-        async def main():
-            await pgas.Promise().get_future()
-        pgas.run(main)
-    """
-    done = run_command(
-        [sys.executable, write_program(tmp_path, program)], env={"PGAS_TIMEOUT": 0.3}
-    )
-    assert done.status == 124
-    assert 'prog.py", line 4' in done.stderr

@@ -2,9 +2,10 @@
 
 import json
 import os
+import sys
 
 import pytest
-from jobs import run_job
+from jobs import run_command, run_job, write_program
 
 import pgas
 
@@ -141,6 +142,20 @@ def test_without_a_launcher_each_job_of_the_process_adds_to_the_timeline(tmp_pat
     assert [event["name"] for event in select(events, cat="handler")] == ["abs", "divmod"]
     assert len({event["id"] for event in select(events, ph="s")}) == 2
     assert not select(events, ph="stale")
+
+
+def test_the_timeout_variable_reports_the_wait_and_keeps_the_timeline(tmp_path):
+    program = """
+        import pgas
+        async def main():
+            await pgas.Promise().get_future()
+        pgas.run(main)
+    """
+    command = [sys.executable, write_program(tmp_path, program)]
+    done = run_command(command, env={"PGAS_TIMEOUT": 1, "PGAS_TRACE": "t.json"}, cwd=tmp_path)
+    assert done.status == 124
+    assert 'prog.py", line 4' in done.stderr
+    assert intervals(read(tmp_path / "t.json")) == {4: [("await", False)]}
 
 
 def test_a_path_that_cannot_be_written_is_refused_before_main_runs(tmp_path, monkeypatch):

@@ -176,6 +176,8 @@ class Member(Bootstrap):
         faulthandler.cancel_dump_traceback_later()
         _flush()
         _say(f"pgas: rank {self.rank}:\n{_describe()}\n")
+        if (job := sys.modules.get("pgas._job.job")) and (joined := job.current):
+            joined.merge_trace()
 
 
 def _describe() -> str:
