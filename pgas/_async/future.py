@@ -169,8 +169,10 @@ class Future(Generic[T]):
             if self._callbacks is None:
                 self._callbacks = deque()
             self._callbacks.append(callback)
-        # Another thread may have made it ready, and found no callback, since we looked.
-        return not (self._due == 0 and self._unwatch(callback))
+        # Another thread may have settled it, and found no callback, since we looked.
+        if self._due != NEVER and self._unwatch(callback):
+            return self._watch(callback)
+        return True
 
     def _unwatch(self, callback: Callback) -> bool:
         if self._callbacks:
@@ -201,6 +203,20 @@ class Future(Generic[T]):
         self._due = 0
         if self._callbacks:
             announce(self)
+
+    def _succeed_later(self, value: Any) -> None:
+        """Become ready in the persona's next pass. Safe from any thread.
+
+        Without callbacks that takes no queue entry, so a future that was dropped is freed at once.
+        """
+        persona = self._persona
+        if not self._callbacks:
+            self._value = value
+            self._due = persona._tick + 1
+            if not self._callbacks:  # Still none: see `_watch`.
+                persona._ask_for_pass()
+                return
+        persona._post(self._succeed, value)
 
     def _fail(self, error: BaseException) -> None:
         announce(self._set(None, Failure(error)))
@@ -243,10 +259,8 @@ def call_into(future: Future[Any], fn: Callable[..., Any], *args: Any) -> Future
 
 def deferred(value: A) -> Future[A]:
     """A future that the current persona's next user-level progress makes ready."""
-    thread = local.thread
-    if thread.listeners:
-        thread.wake()  # The pump owes them that pass.
-    persona = thread.current
+    persona = local.thread.current
+    persona._ask_for_pass()
     return Future(persona, persona._tick + 1, value)
 
 

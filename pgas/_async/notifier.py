@@ -132,7 +132,16 @@ class Notifier:
             # No source event may follow the operation's, so a deferred one defers that too.
             if not self._wants("source"):
                 self._notify_eager("operation", value)
-        if self._listeners or runtime.tracer:
+        listeners = self._listeners
+        if len(listeners) == 1 and not runtime.tracer:
+            (event, means, _, _), target = listeners[0]
+            if event == "operation" and means == "future":
+                target._succeed_later(value)
+                return
+            if event == "operation" and means == "promise" and self._yields == "nothing":
+                target._remove_later(self._persona)
+                return
+        if listeners or runtime.tracer:
             self._persona._post(self._succeed, value)
 
     def failed(self, error: BaseException) -> None:

@@ -86,6 +86,12 @@ class Persona:
         if thread is not None and thread.sleepers:
             thread.wake()
 
+    def _ask_for_pass(self) -> None:
+        """If tasks of this persona's thread are waiting, its pump owes them one."""
+        thread = self._thread
+        if thread is not None and thread.listeners:
+            thread.wake()
+
 
 class ThreadState:
     """One thread's personas, and the state of its waiting."""

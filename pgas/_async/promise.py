@@ -7,11 +7,12 @@ from typing import Any, Generic, NoReturn, TypeVar
 
 from .._fastpath import new_lock
 from .future import Failure, Future, announce
-from .persona import local
+from .persona import Persona, local
 
 T = TypeVar("T")
 
 _counting = new_lock()
+_owing = new_lock()  # Taken inside a poll, so no other lock is ever taken under it.
 
 
 class Promise(Generic[T]):
@@ -21,7 +22,7 @@ class Promise(Generic[T]):
     """
 
     __module__ = "pgas"
-    __slots__ = ("_dependencies", "_failure", "_future", "_has_result", "_value")
+    __slots__ = ("_dependencies", "_failure", "_future", "_has_result", "_owed", "_value")
 
     def __init__(self, dependencies: int = 1) -> None:
         self._dependencies = _count("Promise", dependencies)
@@ -29,6 +30,7 @@ class Promise(Generic[T]):
         self._value: T | None = None
         self._has_result = False  # Also true once an operation has undertaken to supply it.
         self._failure: Failure | None = None
+        self._owed: dict[tuple[Persona, int], int] = {}
         if not self._dependencies:
             self._future._set(None)
 
@@ -90,7 +92,23 @@ class Promise(Generic[T]):
         """For shortcuts: stand for an operation that has finished in its call."""
         with _counting:
             self._dependencies += 1
-        local.thread.current._post(self._remove, "as_promise")
+        self._remove_later(local.thread.current)
+
+    def _remove_later(self, persona: Persona) -> None:
+        """Remove one dependency in the next pass of `persona`. Safe from any thread.
+
+        All that are due in one pass share a queue entry, so a flood of operations takes no memory.
+        """
+        when = persona, persona._tick
+        with _owing:
+            owed = self._owed[when] = self._owed.get(when, 0) + 1
+        if owed == 1:
+            persona._post(self._remove_owed, when)
+
+    def _remove_owed(self, when: tuple[Persona, int]) -> None:
+        with _owing:
+            owed = self._owed.pop(when)
+        self._remove("as_promise", owed)
 
     def _remove(self, call: str, n: int = 1) -> None:
         with _counting:

@@ -217,7 +217,7 @@ class _ToFuture:
     def source_done(self) -> None: ...
 
     def done(self, value: Any = None) -> None:
-        self.future._persona._post(self.future._succeed, value)
+        self.future._succeed_later(value)
 
     def failed(self, error: BaseException) -> None:
         self.future._persona._post(self.future._fail, error)

@@ -1,5 +1,7 @@
 """A sender that is faster than its target waits, so that neither runs out of memory."""
 
+import gc
+import sys
 import time
 import zlib
 from collections import Counter
@@ -10,6 +12,7 @@ import trio
 from gauges import FULL, MIB, growing_less_than
 
 import pgas
+from pgas._comm import rank
 
 FLOOD = (2048 if FULL else 192) * MIB
 BOUND = 96 * MIB
@@ -71,6 +74,23 @@ async def test_floods_from_handlers_and_threads_finish():
         await pgas.until(lambda: received["thread"] == calls)
     await pgas.quiesce()
     assert received == {"thread": calls, "handler": calls}
+
+
+async def test_completions_do_not_pile_up_until_user_level_progress():
+    p = (await pgas.all_gather(pgas.new_array(8)))[1 - pgas.rank_me()]
+    promise, puts = pgas.Promise(), 1000
+    for cx in None, pgas.operation_cx.as_promise(promise):
+        gc.collect()
+        blocks = sys.getallocatedblocks()
+        for value in range(puts):
+            pgas.rput(value, p, cx=cx)
+            pgas.rput(value, p[::2], cx=cx)
+            while rank.current.engine.unfinished:
+                pgas.progress("internal")
+        assert sys.getallocatedblocks() - blocks < puts
+    assert promise.dependencies == 1 + 2 * puts
+    pgas.progress()
+    assert promise.dependencies == 1
 
 
 async def test_a_flood_of_transfers_to_a_stalled_rank_is_bounded_on_both_sides():
