@@ -76,7 +76,7 @@ async def test_every_member_hears_what_each_side_did_and_where():
         sides = f".*{first}.* on rank 0{SITE} but .*{second}.* on rank [12]{SITE}"
         assert re.fullmatch(rf"collective 1 of the team of ranks \[0, 1, 2\] is {sides}", message)
         with pytest.raises(pgas.CollectiveMismatch):
-            pgas.barrier(team=team)
+            await pgas.barrier(team=team)
     assert await pgas.reduce_all(1) == 3
 
 

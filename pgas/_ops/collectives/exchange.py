@@ -132,6 +132,8 @@ class Exchange:
         group.started = number + 1
         group.active[number] = c
         self.unfinished += 1
+        if group.broken and group.fails(number):
+            self.fail(c, self.referee.report(group))
         try:
             if self.early:
                 for message in self.early.pop((group.id, number), ()):

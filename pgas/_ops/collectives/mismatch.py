@@ -32,7 +32,7 @@ class Referee:
         self.in_flight = 0
         """How many posts were on their way at the last round of leaving. Any may be a stray."""
         self.unreported: dict[int, str] = {}
-        """By team, the mismatches that no call or future of this rank has raised."""
+        """By team, the mismatches that no future of this rank has raised."""
         self._early_verdicts: dict[int, tuple[int, str]] = {}
         for kind in FORGOTTEN, DIFFERS, BROKEN:
             exchange.engine.handle(kind, HEADER, self._on_message)

@@ -38,7 +38,7 @@ UFUNCS: Final[dict[int, np.ufunc]] = {
 }
 """By the id of an op, the ufunc that it means on arrays, if that is elementwise and commutes."""
 
-_ATOMIC_OPS: Final = {
+_ATOMIC_OPS: Final[dict[np.ufunc, atomics.Op]] = {
     np.add: atomics.Op.ADD,
     np.multiply: atomics.Op.MUL,
     np.minimum: atomics.Op.MIN,

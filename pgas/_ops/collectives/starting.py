@@ -101,8 +101,6 @@ def start(
             for fn, arguments in notifier.remote
         ]
     with exchange.engine.lock:
-        if group.broken and group.fails(number):
-            raise exchange.referee.report(group)
         if notifier:
             sink, result = notifier, notifier.begin(WatchedFuture)
         else:
