@@ -99,9 +99,7 @@ def test_bad_input_is_named_once(command, message):
 
 def test_the_examples_pass_strict_type_checks():
     pytest.importorskip("mypy")
-    pytest.importorskip("matplotlib")
-    root = EXAMPLES.parent
-    command = [sys.executable, "-m", "mypy", "--strict", *EXAMPLES.glob("*.py")]
     # As for an installed library, faults inside pgas are not the user's.
-    finished = run_command([*command, "--follow-imports=silent"], cwd=root, deadline=180)
+    mypy = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent"]
+    finished = run_command([*mypy, *EXAMPLES.glob("*.py")], cwd=EXAMPLES.parent, deadline=180)
     assert finished.status == 0, finished.stdout
