@@ -166,6 +166,9 @@ class Notifier:
         for request, target in self._take("source"):
             self._notify(request, target, None)
 
+    def _succeed_later(self, value: Any) -> None:
+        self._persona._post(self._succeed, value)
+
     def _succeed(self, value: Any) -> None:
         """Notify everything that is left, now. Only for the persona's own user-level progress."""
         if runtime.tracer:

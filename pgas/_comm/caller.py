@@ -14,6 +14,7 @@ from . import outcomes, wire
 from .endpoint import Endpoint, Payload
 from .engine import Engine, Malformed
 from .functions import TRACED, Function, Functions, describe
+from .outcomes import PLAIN
 from .registry import Registry, Unconstructed
 from .serialization import pack, plain_size, unpack
 from .wire import INLINE, MARSHAL, RESERVED
@@ -32,6 +33,7 @@ class Sink(Protocol):
     _persona: Persona
 
     def _succeed(self, value: Any) -> None: ...
+    def _succeed_later(self, value: Any) -> None: ...
     def _fail(self, error: BaseException) -> None: ...
 
 
@@ -62,8 +64,7 @@ class Caller:
         self.stalled = 0
         """How many threads are waiting for a target to catch up."""
         self.on_stall: Callable[[], None] = lambda: None
-        engine.handle(wire.REPLY, wire.KIND, self._on_small_reply)
-        engine.handle(wire.LARGE_REPLY, wire.CALL, self._on_large_reply)
+        engine.handle(wire.REPLY, None, self._on_reply)
         engine.handlers[wire.GRANT] = self._on_grant
 
     def prepare(self, what: str, fn: Function, args: tuple[Any, ...]) -> Call:
@@ -167,22 +168,16 @@ class Caller:
     def _on_grant(self, peer: int, head: bytes) -> None:
         self._engine.endpoints[peer].probing = False
 
-    def _on_small_reply(self, peer: int, head: bytes, payload: Payload) -> None:
-        self._on_reply(peer, *marshal.loads(payload))
-
-    def _on_large_reply(self, peer: int, head: bytes, payload: Payload) -> None:
-        _, reply, outcome, _ = wire.CALL.unpack_from(head)
-        self._on_reply(peer, reply, outcome, payload)
-
-    def _on_reply(self, peer: int, reply: int, outcome: int, value: Any) -> None:
+    def _on_reply(self, peer: int, head: bytes, payload: Payload | None = None) -> None:
+        reply, outcome, value = marshal.loads(head[1:])
         sink = self.awaited.pop(reply, None)
         if sink is None:
             raise Malformed(f"rank {peer} answered call {reply}, which is not awaited")
         self.answered += 1
-        if outcome == outcomes.PLAIN:
-            sink._persona._post(sink._succeed, value)
+        if outcome == PLAIN:
+            sink._succeed_later(value)
         else:
-            sink._persona._post(self._decode, (sink, outcome, value))
+            sink._persona._post(self._decode, (sink, outcome, payload or value))
 
     def _decode(self, reply: tuple[Sink, int, Payload]) -> None:
         sink, outcome, payload = reply

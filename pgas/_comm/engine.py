@@ -152,22 +152,26 @@ class Engine:
     def handle(
         self,
         kind: int,
-        header: struct.Struct,
-        handler: Callable[[int, bytes, Payload], None],
+        header: struct.Struct | None,
+        handler: Callable[..., None],
         place: Callable[[int, bytes, int], Placement] | None = None,
     ) -> None:
         """Have `handler(peer, head, payload)` receive a kind of message that has a payload.
 
         A payload that came inside the head is `bytes`. One that came as a body is a writable,
-        aligned buffer of its own, unless `place` is given to receive bodies instead.
+        aligned buffer of its own, unless `place` is given to receive bodies instead. With no
+        `header`, a message without a body comes as `handler(peer, head)`, which spares a call.
         """
-        skip = header.size
+        skip = header.size if header else 0
 
         def place_in_new_buffer(peer: int, head: bytes, nbytes: int) -> Placement:
             buffer = np.empty(nbytes, np.uint8).data
             return buffer, lambda: handler(peer, head, buffer)
 
-        self.handlers[kind] = lambda peer, head: handler(peer, head, head[skip:])
+        def split(peer: int, head: bytes) -> None:
+            handler(peer, head, head[skip:])
+
+        self.handlers[kind] = split if header else handler
         self._placers[kind] = place or place_in_new_buffer
 
     def place(self, peer: int, head: bytes, nbytes: int) -> Placement:

@@ -23,12 +23,19 @@ from numpy.typing import NDArray
 
 from .endpoint import Payload
 from .registry import Destroyed
-from .wire import padded
+from .wire import INLINE, MARSHAL, padded
 
-SCALARS: Final = frozenset({type(None), bool, int, float, complex})
-"""Exact types that are immutable, small, and survive `marshal`. They need no pickling."""
+SMALL: Final = frozenset({type(None), bool, float, complex})
+"""Exact types that are immutable, small, and survive `marshal`. They need no pickling,"""
+WORD: Final = 1 << 64
+"""nor does an `int` of less than this magnitude."""
 
-_WITH_ARRAYS: Final = 0  # A pickle's first byte is 0x80.
+# A message's first byte says its format. A pickle's is 0x80.
+_WITH_ARRAYS: Final = 0
+_FLAT_TUPLE: Final = 1
+_FLAT_VALUE: Final = 2
+_MOST_FLAT: Final = 16  # For a longer tuple, pickle's loop is the quicker.
+_NUMBERS: Final = frozenset(np.dtype(char).type for char in "?bBhHiIlLefdFD")
 _PREFIX: Final = struct.Struct("<BIQ")  # marker, number of arrays, size of the pickle
 _ATTRIBUTES: Final = ("__defaults__", "__kwdefaults__", "__dict__", "__qualname__", "__module__")
 
@@ -38,7 +45,7 @@ def plain_size(values: tuple[Any, ...]) -> int:
     size = 32
     for value in values:
         kind = type(value)
-        if kind in SCALARS:
+        if kind in SMALL or (kind is int and -WORD < value < WORD):
             size += 9
         elif (kind is str or kind is bytes) and len(value) <= 1024:
             size += 5 + len(value)
@@ -134,8 +141,46 @@ def _fill_function(function: FunctionType, state: tuple[dict[int, Any], list[Any
         setattr(function, name, value)
 
 
+def _pack_flat(obj: Any) -> bytes | None:
+    """Without pickle, if `obj` is a small array, a numpy number, or a tuple of such and the plain."""
+    items: list[Any] = []
+    seen: list[int] = []
+    several = type(obj) is tuple
+    if several and len(obj) > _MOST_FLAT:
+        return None
+    for value in obj if several else (obj,):
+        kind = type(value)
+        if kind is np.ndarray:
+            dtype = value.dtype
+            if dtype.type not in _NUMBERS or dtype.isbuiltin != 1 or value.nbytes > INLINE:
+                return None
+            if value.flags.fnc or id(value) in seen:
+                return None  # Pickle keeps Fortran order, and one array passed twice as one.
+            seen.append(id(value))
+            items.append((dtype.char, value.shape, value.tobytes()))
+        elif kind in _NUMBERS:
+            items.append((value.dtype.char, None, value.data))
+        elif plain_size((value,)):
+            items.append(value)
+        else:
+            return None
+    return bytes((_FLAT_TUPLE if several else _FLAT_VALUE,)) + marshal.dumps(items, MARSHAL)
+
+
+def _unpack_flat(message: Payload) -> Any:
+    values = marshal.loads(message[1:])
+    for index, value in enumerate(values):
+        if type(value) is tuple:
+            char, shape, data = value
+            array = np.ndarray(shape or (), char, bytearray(data))
+            values[index] = array[()] if shape is None else array
+    return tuple(values) if message[0] == _FLAT_TUPLE else values[0]
+
+
 def pack(obj: Any, what: str) -> Payload:
     """A copy of `obj` as bytes. `what` names it in the `TypeError` if it cannot be pickled."""
+    if flat := _pack_flat(obj):
+        return flat
     file = io.BytesIO()
     pickler = _Pickler(file)
     try:
@@ -166,6 +211,8 @@ def pack(obj: Any, what: str) -> Payload:
 
 def unpack(message: Payload) -> Any:
     """What `pack` was given. If `message` is writable, its arrays are views of it."""
+    if message[0] in (_FLAT_TUPLE, _FLAT_VALUE):
+        return _unpack_flat(message)
     if message[0] != _WITH_ARRAYS:
         return pickle.loads(message)
     if isinstance(message, bytes) or message.readonly:

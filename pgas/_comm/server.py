@@ -20,8 +20,9 @@ from .caller import Caller
 from .endpoint import Payload
 from .engine import Engine
 from .functions import Function, learn
+from .outcomes import PLAIN
 from .registry import Registry, Unconstructed
-from .serialization import SCALARS, unpack
+from .serialization import SMALL, WORD, unpack
 from .wire import INLINE, MARSHAL
 
 Calls = list[tuple[int, int, Any]]
@@ -76,7 +77,7 @@ class Server:
         """How many `async` handlers have not."""
         caller.on_stall = self._grant_all
         engine.handle(wire.DEFINE, wire.KIND, self._on_define)
-        engine.handle(wire.CALLS, wire.KIND, self._on_calls)
+        engine.handle(wire.CALLS, None, self._on_calls)
         engine.handle(wire.ARGUMENTS, wire.CALL, self._on_arguments)
         engine.handlers[wire.LARGE_CALL] = self._on_large_call
         engine.handlers[wire.PROBE] = self._on_probe
@@ -92,9 +93,13 @@ class Server:
         for definition in marshal.loads(payload):
             learn(self._table(peer), definition)
 
-    def _on_calls(self, peer: int, head: bytes, payload: Payload) -> None:
-        # Left marshalled until it runs, when it takes a tenth of the memory.
-        self._in_order(peer, (self.run_message, (peer, payload)))
+    def _on_calls(self, peer: int, head: bytes, body: Payload | None = None) -> None:
+        # Left marshalled until they run, when they take a tenth of the memory.
+        work = peer, body or head[1:]
+        if peer in self.queued:
+            self.queued[peer].append((self._run, work))
+        else:
+            self._master._post(self._run, work)
 
     def _on_large_call(self, peer: int, head: bytes) -> None:
         self.queued.setdefault(peer, deque()).append(wire.ID.unpack(head)[1])
@@ -104,12 +109,6 @@ class Server:
         _, serial, number, reply = wire.CALL.unpack_from(head)
         self._arrived[peer, serial] = self._run, (peer, [(number, reply, payload)])
         self._advance(peer)
-
-    def _in_order(self, peer: int, item: Item) -> None:
-        if peer in self.queued:
-            self.queued[peer].append(item)
-        else:
-            self._master._post(*item)
 
     def _advance(self, peer: int) -> None:
         queue = self.queued.get(peer)
@@ -126,7 +125,8 @@ class Server:
         if self._caller.stalled or peer == self._engine.rank:
             self._grant_all()
         else:
-            self._in_order(peer, (self._grant, (peer, probe)))
+            self.queued.setdefault(peer, deque()).append((self._grant, (peer, probe)))
+            self._advance(peer)
 
     def _grant(self, which: tuple[int, object]) -> None:
         peer, probe = which
@@ -155,16 +155,13 @@ class Server:
                 self._master._queue.extendleft(reversed(held))
                 self._master._post(lambda _: None, None)  # Wakes its thread.
 
-    def run_message(self, message: tuple[int, Payload]) -> None:
-        self._run((message[0], marshal.loads(message[1])))
-
-    def _run(self, work: tuple[int, Calls]) -> None:
+    def _run(self, work: tuple[int, Calls | Payload]) -> None:
         if self.gate is not None:
             self.gate.append((self._run, work))
             return
         peer, calls = work
-        table = self._table(peer)
-        for number, reply, args in calls:
+        table = self.tables.get(peer) or self._table(peer)
+        for number, reply, args in calls if type(calls) is list else marshal.loads(calls):
             try:
                 if type(args) is not tuple:
                     args = self._unpack(peer, number, reply, args)
@@ -174,10 +171,10 @@ class Server:
             except Exception as error:
                 self.conclude(peer, reply, None, error)
                 continue
-            if type(result) not in SCALARS:
+            if type(result) not in SMALL and not (type(result) is int and -WORD < result < WORD):
                 self.follow(peer, reply, result)
             elif reply:
-                self._reply(peer, reply, outcomes.PLAIN, result)
+                self._reply(peer, reply, PLAIN, result)
             else:
                 self.finished += 1
 
@@ -244,11 +241,11 @@ class Server:
         engine = self._engine
         with engine.lock:
             endpoint = engine.endpoints[peer]
-            if outcome != outcomes.PLAIN and len(value) > INLINE:
-                head = wire.CALL.pack(wire.LARGE_REPLY, reply, outcome, 0)
-                endpoint.send_body(head, value, endpoint.bulk_lane(reply))
+            if outcome == PLAIN or len(value) <= INLINE:
+                endpoint.send(_REPLY + marshal.dumps((reply, outcome, value), MARSHAL))
             else:
-                endpoint.post(_REPLY, marshal.dumps((reply, outcome, value), MARSHAL))
+                head = _REPLY + marshal.dumps((reply, outcome, None), MARSHAL)
+                endpoint.send_body(head, value, endpoint.bulk_lane(reply))
 
     def _traced(self, peer: int, name: str, arrow: int, number: int, *args: Any) -> Any:
         tracer = runtime.tracer

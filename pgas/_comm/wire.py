@@ -49,9 +49,7 @@ LARGE_CALL: Final = 18
 ARGUMENTS: Final = 19
 """CALL; the body is one call's serialised arguments."""
 REPLY: Final = 20
-"""KIND; the payload is a marshalled (reply id, outcome, value)."""
-LARGE_REPLY: Final = 21
-"""CALL (reply id, outcome, 0); the body is one serialised value."""
+"""KIND, then a marshalled (reply id, outcome, value). A large serialised value is the body."""
 PROBE: Final = 22
 """KIND. Asks for a GRANT once the calls before it have run."""
 GRANT: Final = 23

@@ -147,7 +147,7 @@ class Exchange:
 
     def finish(self, c: Collective, make: Callable[[], Any] | None) -> None:
         if make is None:
-            self.here.master._post(c.sink._succeed, None)
+            c.sink._succeed_later(None)
         else:
             self.here.master._post(self.conclude, (c.sink, make))
         self._forget(c)
