@@ -90,7 +90,8 @@ def _longrepr(error: BaseException, *, style: Any, showlocals: bool, whole: bool
         # From the test's own frame on. Frames of pgas below it show what it had called.
         outside = (*ours, *trio, os.path.dirname(os.__file__) + "/contextlib.py")
         starts = (at for at, entry in enumerate(entries) if not str(entry.path).startswith(outside))
-        entries = entries[next(starts, 0) :].filter(info)
+        # A failure on leaving the job has no frame of the test's.
+        entries = entries[next(starts, -1) :].filter(info)
         return entries.filter(lambda entry: not str(entry.path).startswith(trio)) or info.traceback
 
     info = pytest.ExceptionInfo.from_exception(error)

@@ -68,6 +68,13 @@ SUITE = """
     async def test_bad_marker():
         pass
 
+    async def test_mismatch():
+        if pgas.rank_me() == 1:
+            await pgas.barrier()
+
+    async def test_two_jobs(pgas_job):
+        pass
+
     def test_not_async():
         pass
 
@@ -97,7 +104,7 @@ def test_each_test_gets_its_own_outcome(session):
     outcomes = {
         name: [child.get("type", child.tag) for child in case] for name, case in cases.items()
     }
-    failed = "assertion did_not_raise hang crash unpicklable bad_marker not_async"
+    failed = "assertion did_not_raise hang crash unpicklable bad_marker mismatch not_async"
     assert outcomes == {
         "test_first": [],
         "test_skip": ["pytest.skip"],
@@ -105,6 +112,7 @@ def test_each_test_gets_its_own_outcome(session):
         "test_xfail": ["pytest.xfail"],
         "test_xfail_call": ["pytest.xfail"],
         **{f"test_{name}": ["failure"] for name in failed.split()},
+        "test_two_jobs": ["error"],
         "test_last": [],
     }, stdout
 
@@ -118,14 +126,17 @@ def test_each_test_gets_its_own_outcome(session):
         ("crash", ["rank 1 was killed by SIGKILL"]),
         ("unpicklable", ["'request' cannot be sent to the ranks"]),
         ("bad_marker", ["'udp'", "shm, tcp"]),
+        ("mismatch", ["CollectiveMismatch", "barrier on rank 1"]),
+        ("two_jobs", ["leave out `pgas_job`"]),
         ("not_async", ["async def"]),
     ],
 )
 def test_a_failure_says_what_happened_and_where(session, name, expected):
-    text = session[2][f"test_{name}"].find("failure").text
+    text = session[2][f"test_{name}"][0].text
     assert [part for part in expected if part not in text] == [], text
     assert "RankFailed" not in text
     assert "/trio/" not in text
+    assert "worker.py" not in text
 
 
 def test_output_warnings_and_skip_reasons_are_in_the_report(session):
