@@ -72,8 +72,12 @@ class Initiator:
         endpoint, remote = self._prepare(notifier, target, reads=True)
         result = notifier.begin()
         if target.region.memory is not None and endpoint.is_clear():
-            target.read(out)
-            self._finish_directly(notifier, endpoint, remote, value())
+            try:
+                target.read(out)
+            except UnicodeDecodeError as error:  # numpy calls bytes to str a safe cast.
+                notifier.failed(error)
+            else:
+                self._finish_directly(notifier, endpoint, remote, value())
             return result
         self._issue(self._new_get(endpoint, target, out, notifier, remote).into(out, value))
         notifier.free_source()

@@ -326,9 +326,12 @@ class Get(Transfer):
 
     def land(self, position: int, data: Payload) -> None:
         self._check(position, len(data))
-        if data:
+        try:
             flat_write(self._out, position, np.frombuffer(data, self.target.dtype))
-        self.acknowledged()
+        except UnicodeDecodeError as error:  # numpy calls bytes to str a safe cast.
+            self.fail(error)
+        else:
+            self.acknowledged()
 
     def place(self, position: int, nbytes: int) -> memoryview | None:
         self._check(position, nbytes)

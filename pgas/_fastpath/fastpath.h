@@ -33,7 +33,8 @@
     X(Promise, _dependencies)                                                                      \
     X(Completions, _requests)                                                                      \
     X(GlobalPtr, _region) X(GlobalPtr, _offset) X(GlobalPtr, _dtype) X(GlobalPtr, _count)          \
-    X(GlobalView, _shape) X(GlobalView, _strides)                                                  \
+    X(GlobalPtr, _allocation) X(GlobalView, _shape) X(GlobalView, _strides)                        \
+    X(GlobalView, _known_layout)                                                                   \
     X(Region, memory) X(Region, rank) X(Region, live)                                              \
     X(Engine, lock) X(Engine, endpoints) X(Engine, unfinished) X(Engine, fences)                   \
     X(Engine, direct) X(Engine, new_id) X(Engine, idlers) X(Engine, _chores) X(Engine, flags) X(Engine, _alarm_at)   \
@@ -111,7 +112,7 @@ typedef PyObject *Attempt(const Call *call);
 
 #define ATTEMPTS(X)                                                                                \
     X(await) X(spin) X(rput) X(rget) X(atomic) X(rpc) X(barrier) X(reduce_all) X(await_watched)    \
-    X(drop_watched)
+    X(drop_watched) X(add) X(index)
 #define DECLARE_ATTEMPT(name) Attempt attempt_##name;
 ATTEMPTS(DECLARE_ATTEMPT)
 
@@ -139,6 +140,14 @@ typedef struct {
 bool read_completions(PyObject *cx, bool yields_value, Completions *asked);
 bool prepare_completions(Completions *asked);
 PyObject *notify(PyObject *thread, const Completions *asked, PyObject *endpoint, PyObject *value);
+
+/* pointers.c */
+#define MOST_AXES 4
+typedef struct {
+    int count;
+    npy_intp shape[MOST_AXES], strides[MOST_AXES];
+} Axes;
+bool read_axes(PyObject *target, Axes *axes);
 
 /* elements.c */
 typedef union {

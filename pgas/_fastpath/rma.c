@@ -9,28 +9,14 @@ typedef struct {
     char *address; /* NULL unless this rank can load and store it, with no fence in the way. */
     PyArray_Descr *dtype;
     Py_ssize_t room; /* For a pointer, how many elements there are. For a view, -1. */
-    int axes;
-    npy_intp shape[4], strides[4];
+    Axes axes;
 } Place;
 
 static bool find_place(PyObject *target, Place *place)
 {
-    if (Py_IS_TYPE(target, (PyTypeObject *)job.GlobalPtr)) {
-        place->room = NUMBER(target, GlobalPtr, _count);
-    } else if (Py_IS_TYPE(target, (PyTypeObject *)job.GlobalView)) {
-        PyObject *shape = SLOT(target, GlobalView, _shape);
-        PyObject *strides = SLOT(target, GlobalView, _strides);
-        if (strides == Py_None || PyTuple_GET_SIZE(shape) > (int)Py_ARRAY_LENGTH(place->shape))
-            return false;
-        place->room = -1;
-        place->axes = (int)PyTuple_GET_SIZE(shape);
-        for (int axis = 0; axis < place->axes; axis++) {
-            place->shape[axis] = PyLong_AsSsize_t(PyTuple_GET_ITEM(shape, axis));
-            place->strides[axis] = PyLong_AsSsize_t(PyTuple_GET_ITEM(strides, axis));
-        }
-    } else {
+    if (!read_axes(target, &place->axes))
         return false;
-    }
+    place->room = Py_IS_TYPE(target, (PyTypeObject *)job.GlobalPtr) ? place->axes.shape[0] : -1;
     PyObject *region = place->region = SLOT(target, GlobalPtr, _region);
     PyObject *memory = SLOT(region, Region, memory);
     place->dtype = (PyArray_Descr *)SLOT(target, GlobalPtr, _dtype);
@@ -38,19 +24,20 @@ static bool find_place(PyObject *target, Place *place)
     place->address = NULL;
     if (memory != Py_None && place->endpoint && is_clear(place->endpoint))
         place->address = PyArray_BYTES((PyArrayObject *)memory) + NUMBER(target, GlobalPtr, _offset);
-    return !PyErr_Occurred() && SLOT(region, Region, live) == Py_True;
+    return SLOT(region, Region, live) == Py_True;
 }
 
 static bool copy_view(Place *place, PyArrayObject *local, bool put)
 {
+    Axes *axes = &place->axes;
     /* numpy would skip a record's padding, and a single element has to move as a word. */
     if (place->dtype->type_num == NPY_VOID || PyArray_SIZE(local) < 2
-        || PyArray_NDIM(local) != place->axes
-        || !PyArray_CompareLists(PyArray_DIMS(local), place->shape, place->axes))
+        || PyArray_NDIM(local) != axes->count
+        || !PyArray_CompareLists(PyArray_DIMS(local), axes->shape, axes->count))
         return false;
     PyArrayObject *global = (PyArrayObject *)PyArray_NewFromDescr(
-        &PyArray_Type, (PyArray_Descr *)Py_NewRef(place->dtype), place->axes, place->shape,
-        place->strides, place->address, NPY_ARRAY_WRITEABLE, NULL);
+        &PyArray_Type, (PyArray_Descr *)Py_NewRef(place->dtype), axes->count, axes->shape,
+        axes->strides, place->address, NPY_ARRAY_WRITEABLE, NULL);
     bool copied = global && !overlap(global, local)
         && PyArray_CopyInto(put ? global : local, put ? local : global) == 0;
     Py_XDECREF(global);
@@ -111,8 +98,9 @@ static PyObject *get(const Call *Py_UNUSED(call), Place *place, PyObject *out)
         move((char *)&word, place->address, PyDataType_ELSIZE(place->dtype));
         return PyArray_Scalar(&word, place->dtype, NULL);
     }
-    out = out ? Py_NewRef(out)
-              : PyArray_Empty(place->axes, place->shape, (PyArray_Descr *)Py_NewRef(place->dtype), 0);
+    Py_INCREF(out ? out : (PyObject *)place->dtype); /* A new array takes over its dtype. */
+    if (out == NULL)
+        out = PyArray_Empty(place->axes.count, place->axes.shape, place->dtype, 0);
     PyArrayObject *array = out ? as_array_of(out, place->dtype) : NULL;
     if (!array || !PyArray_ISWRITEABLE(array) || !copy(place, array, false))
         Py_CLEAR(out);

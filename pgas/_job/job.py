@@ -67,6 +67,9 @@ class Job:
 
         tracer = _tracefile.Tracer(settings.trace, bootstrap.rank) if settings.trace else None
         runtime.open(engine, master, self._on_failure, found.crowded, tracer)
+        self._pump = Pump.current()
+        self._closing = False
+        self._helper: threading.Thread | None = None
         space_state.current = space
         registry_state.current = self.rank.registry
         rank_state.current = self.rank
@@ -76,9 +79,6 @@ class Job:
         teams.open_world(self.rank)
         if not (tracer or settings.stats):  # Shortcuts record no events and no pairs.
             shortcuts.enable(self.rank)
-        self._pump = Pump.current()
-        self._closing = False
-        self._helper: threading.Thread | None = None
         if settings.progress_thread:
             self._helper = threading.Thread(target=self._serve, name="pgas progress", daemon=True)
             self._helper.start()

@@ -10,10 +10,11 @@ from typing import Any, ClassVar, SupportsIndex, overload
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from pgas._fastpath import shortcut
 from pgas._memory import space
 from pgas._memory.allocator import Allocation
 from pgas._memory.elements import element_type
-from pgas._memory.selection import Picked, Shape, checked_indices, plain_slices, select
+from pgas._memory.selection import Picked, Shape, checked_indices, select
 from pgas._memory.space import Region
 from pgas_transports.copy_engine import Indexed, Layout, Memory, Span, Strided
 
@@ -160,6 +161,7 @@ class GlobalPtr(_Global):
         """A view of all `count` elements with this shape, in C order. One length may be -1."""
         return self._reshape(self._count, shape)
 
+    @shortcut("add")
     def __add__(self, k: SupportsIndex) -> "GlobalPtr":
         if type(k) is not int:
             try:
@@ -213,19 +215,11 @@ class GlobalPtr(_Global):
     ) -> "GlobalView": ...
     @overload
     def __getitem__(self, key: object) -> Any: ...
+    @shortcut("index")
     def __getitem__(self, key: object) -> Any:
         count, itemsize = self._count, self._dtype.itemsize
-        # The commonest keys skip the general parser, which has the last word on all others.
-        if type(key) is int:
-            if -count <= key < count:
-                return self.__add__(key % count)
-        elif type(key) is slice:
-            start, stop, step = key.indices(count)
-            length = len(range(start, stop, step))
-            if length:
-                stride = step * itemsize if length > 1 else itemsize
-                return self._view(self._offset + start * itemsize, (length,), (stride,))
-        elif type(key) is np.ndarray and key.ndim == 1 and key.dtype.kind in "iu":
+        # A scatter's key skips the general parser, which has the last word on all others.
+        if type(key) is np.ndarray and key.ndim == 1 and key.dtype.kind in "iu":
             if count and len(key):
                 indices, top = checked_indices(key, 0, count)
                 picked = Indexed(self._offset, indices, itemsize, 1, itemsize, top)
@@ -329,11 +323,9 @@ class GlobalView(_Global):
             )
         return self._reshape(self.size, shape)
 
+    @shortcut("index")
     def __getitem__(self, key: object) -> Any:
-        strides = self._strides or self._sliced("indexing")
-        if found := plain_slices(self._offset, self._shape, strides, key):
-            return self._view(*found)
-        return self._select(self._shape, strides, key)
+        return self._select(self._shape, self._sliced("indexing"), key)
 
     def __reduce__(self) -> tuple[Any, ...]:
         first = make_pointer(self._region, self._offset, self._dtype, self._allocation)

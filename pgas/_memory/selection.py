@@ -107,34 +107,6 @@ def checked_indices(indices: NDArray[Any], axis: int, length: int) -> tuple[NDAr
     return copy, top
 
 
-def plain_slices(
-    offset: int, shape: Shape, strides: Shape, key: Any
-) -> tuple[int, Shape, Shape] | None:
-    """A short cut for halos: the offset, shape and strides that `select` would find.
-
-    It declines all but ints in range and slices that are not empty, and any single element.
-    """
-    if type(key) is not tuple:
-        key = (key,)
-    if len(key) > len(shape) or 0 in shape:
-        return None
-    lengths: Shape = ()
-    steps: Shape = ()
-    for axis, term in enumerate(key):
-        length, stride = shape[axis], strides[axis]
-        if type(term) is slice and (span := range(length)[term]):
-            offset += span.start * stride
-            length = len(span)
-            lengths += (length,)
-            steps += (stride * span.step if length > 1 else stride,)
-        elif type(term) is int and -length <= term < length:
-            offset += term % length * stride
-        else:
-            return None
-    lengths += shape[len(key) :]
-    return (offset, lengths, steps + strides[len(key) :]) if lengths else None
-
-
 def _term(term: Any) -> Any:
     """One part of a key as None, an ellipsis, a slice, an int, or an array of integers or bools."""
     if term is None or term is Ellipsis or type(term) in (int, slice):

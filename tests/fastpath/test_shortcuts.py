@@ -146,6 +146,41 @@ async def test_array_puts_and_gets():
 
 
 @pytest.mark.spmd(ranks=1)
+async def test_indexing_and_arithmetic():
+    def selected(method, base, key):
+        try:
+            found = method(base, key)
+        except Exception as error:
+            return type(error), str(error)
+        if found is NotImplemented or not found or key is True:  # That is a mask.
+            return repr(found)
+        return repr(found), exactly(found.local()), found.local().strides
+
+    p = pgas.new_array(24, np.int16)
+    p.local()[:] = range(24)
+    bounds = [None, -25, -3, 0, 1, 4, 2**70]
+    terms = [*range(-5, 5), 23, 24, 25, 2**70, True, 1.0, None, ...]
+    terms += [slice(*parts) for parts in itertools.product(bounds, bounds, [None, 0, 2, -1, 2**70])]
+    pairs = [(), *itertools.product(terms[::9], repeat=2), (0, 0, 0), (0, 0, 0, 0)]
+    grid = p.reshape(4, 6)
+    bases = [
+        p,
+        p + 20,
+        p + 24,
+        p.cast("S5"),
+        p.null,
+        grid,
+        grid.T[::-1],
+        p.reshape(2, 3, 4),
+        grid[:0],
+    ]
+    for base, key in itertools.product(bases, terms + pairs):
+        for name in {"__getitem__", "__add__"} & set(vars(type(base))):
+            method = getattr(type(base), name)
+            assert selected(method, base, key) == selected(method.__wrapped__, base, key), key
+
+
+@pytest.mark.spmd(ranks=1)
 async def test_transfers_that_overlap():
     (p,) = await targets(["i8"])
     keys = [np.s_[1:6], np.s_[0:10:2], np.s_[6:1:-1], np.s_[3:8]]

@@ -266,3 +266,14 @@ async def test_a_put_of_one_word_is_seen_whole():
         seen, cell = set(), flag.local()
         await pgas.until(lambda: seen.add(int(cell[0])) or words[-1] in seen)
         assert seen <= set(words)
+
+
+@pytest.mark.spmd(ranks=2, transports=["shm", "tcp"])
+async def test_bytes_that_are_not_text_fail_only_their_own_get():
+    mine = pgas.new_array(2, "S2")
+    mine.local()[:] = b"ok", b"\xff"
+    theirs = (await pgas.all_gather(mine))[1 - pgas.rank_me()]
+    future = pgas.rget(theirs, np.empty(2, "U2"))
+    with pytest.raises(UnicodeDecodeError):
+        await future
+    assert await pgas.rget(theirs, np.empty(1, "U2")) == ["ok"]
