@@ -123,7 +123,7 @@ KEYS = (
 
 
 class Selector:
-    """The tables of one kind of endpoint, each built on first use."""
+    """The tables of one kind of endpoint, behind one comparison and the last table used."""
 
     __slots__ = ("_costs", "_last", "_tables", "_thresholds", "shares_memory", "short_below")
 
