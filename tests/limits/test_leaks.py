@@ -12,7 +12,8 @@ from gauges import FULL, MIB, descriptors, growing_less_than
 
 import pgas
 
-OPERATIONS = 1_000_000 if FULL else 12_000
+ROUNDS, REPEATS = (2000, 96) if FULL else (200, 2)
+OPERATIONS = ROUNDS * (20 + 5 * REPEATS)
 BLOCK = np.arange(10_000)
 
 
@@ -20,23 +21,27 @@ async def echo(value):
     return value
 
 
-def wait_in_a_thread(future_of):
-    thread = threading.Thread(target=lambda: future_of().wait())
+async def in_a_new_thread(function):
+    thread = threading.Thread(target=function)
     thread.start()
-    return thread
+    await pgas.until(lambda: not thread.is_alive())
 
 
 async def one_of_everything(p, serial):
-    """Complete 30 operations."""
+    """Complete one operation of each kind, and `REPEATS` of the five commonest."""
     peer, promise, scratch = p.where(), pgas.Promise(), pgas.new_array(serial % 100)
     counted = pgas.operation_cx.as_promise(promise)
-    for index in range(10):
+    common = []
+    for index in range(REPEATS):
         pgas.rput(serial, p + index, cx=counted)
+        pgas.rpc_ff(peer, abs, serial)
+        common += pgas.rget(p + index), pgas.atomic.fetch_add(p, 1), pgas.rpc(peer, abs, serial)
     pgas.fence()
     pgas.rput(BLOCK, p, cx=counted | pgas.remote_cx.as_rpc(abs, serial))
     pgas.rpc_ff(peer, len, BLOCK)
     pgas.rpc_ff(peer, lambda: serial)
     await pgas.when_all(
+        *common,
         promise.finalize(),
         pgas.rget(p).then(int),
         pgas.rget(p[::7]),
@@ -45,7 +50,7 @@ async def one_of_everything(p, serial):
         pgas.atomic.add(p, 1),
         pgas.atomic.fetch_max(p[:4], 1),
         pgas.copy(p, p + 8, 4),
-        pgas.rpc(peer, abs, serial),
+        pgas.rput(serial, p),
         pgas.rpc(peer, echo, [serial]),
         pgas.rpc(pgas.rank_me(), echo, p),
         pgas.master_persona().lpc(abs, serial),
@@ -59,12 +64,11 @@ async def one_of_everything(p, serial):
     pgas.delete(scratch)
 
 
-async def many(p, operations):
-    for serial in range(operations // 30):
+async def many(p, rounds):
+    for serial in range(rounds):
         await one_of_everything(p, serial)
         if serial % 20 == 0:
-            thread = wait_in_a_thread(lambda: pgas.rpc(p.where(), abs, 1))
-            await pgas.until(lambda: not thread.is_alive())  # noqa: B023
+            await in_a_new_thread(lambda: pgas.rpc(p.where(), abs, 1).wait())
     await pgas.quiesce()
     gc.collect()
 
@@ -72,13 +76,13 @@ async def many(p, operations):
 @pytest.mark.spmd(ranks=2, transports=["shm", "tcp"], timeout=1200 if FULL else 60)
 async def test_memory_objects_and_descriptors_stay_flat():
     p = (await pgas.all_gather(pgas.new_array(BLOCK.size, np.int64)))[1 - pgas.rank_me()]
-    await many(p, 3000)  # Connects every lane, and fills the caches.
+    await many(p, 60)  # Connects every lane, and fills the caches.
     files, blocks = descriptors(), sys.getallocatedblocks()
     with growing_less_than(8 * MIB, f"{OPERATIONS} operations"):
-        await many(p, OPERATIONS)
+        await many(p, ROUNDS)
     assert descriptors() == files
     # Less than one for each round, so that no one kind of operation can be leaking.
-    assert sys.getallocatedblocks() - blocks < 300
+    assert sys.getallocatedblocks() - blocks < ROUNDS
 
 
 @pytest.mark.spmd(ranks=2, transports=["shm", "tcp"])
