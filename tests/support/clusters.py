@@ -101,6 +101,8 @@ def _mpiexec_command(size, ssh=None):
     if is_mpich:
         near = "-launcher fork -hosts 127.0.0.1"
         far = f"-launcher rsh -launcher-exec {ssh} -iface wire -hosts {hosts}"
+        # Its default, UCX, stalls between namespaces, in a plain mpi4py program too.
+        far += " -genv MPIR_CVAR_CH4_NETMOD ofi -genv FI_PROVIDER tcp -genv FI_TCP_IFACE wire"
     else:
         near = "--allow-run-as-root --oversubscribe --bind-to none"
         far = f"{near} --prtemca plm_ssh_agent {ssh} --host {hosts}"
