@@ -110,6 +110,16 @@ def test_a_failure_is_raised_in_the_caller(tmp_path):
     run_script(tmp_path, script).succeeded()
 
 
+def test_options_for_stats_and_a_trace_apply(tmp_path):
+    script = """
+        import pgas
+        print(pgas.spawn(lambda: pgas.reduce_all(1), 2, stats=True, trace="t.json"))
+    """
+    job = run_script(tmp_path, script)
+    assert (job.stdout, job.stderr.count("bytes moved")) == ("[2, 2]\n", 1)
+    assert (tmp_path / "t.json").read_text().count('prog.py:3"') >= 2
+
+
 def test_a_global_that_cannot_be_copied_is_named(tmp_path):
     script = """
         import threading, pgas
