@@ -42,7 +42,7 @@ PROGRAM = """
         try:
             wait()
         except pgas.RankFailed:
-            print("failed")
+            print("failed\\n", end="")  # One write, since two threads print.
 
     async def main():
         own = pgas.new_array(1 << 20, np.uint8)
@@ -53,14 +53,14 @@ PROGRAM = """
         never = pgas.Promise().get_future()
         thread = threading.Thread(target=report, args=[never.wait])
         thread.start()
-        pending = [pgas.rpc(1, misbehave, sys.argv[1]), pgas.barrier()]
+        pending = [pgas.barrier(), pgas.rpc(1, misbehave, sys.argv[1])]
         if not p.is_local():
             pending.append(pgas.rput(np.zeros(1 << 20, np.uint8), p))
         for future in pending:
             try:
                 await future
             except pgas.RankFailed:
-                print("failed")
+                print("failed\\n", end="")
         thread.join()
         print("written:", untouched.any())
 
