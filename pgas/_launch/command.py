@@ -44,7 +44,7 @@ def _parse(argv: Sequence[str]) -> _Request:
         "flag overrides. SIGUSR1 makes pgas-run print where every rank is waiting.",
         allow_abbrev=False,
     )
-    parser.add_argument("-n", "-np", metavar="N", help="the number of ranks")
+    parser.add_argument("-n", "-np", dest="n", metavar="N", help="the number of ranks")
     parser.add_argument("-m", action="store_true", help="run a module, as python -m does")
     _settings.add_flags(parser)
     parser.add_argument("--version", action="store_true", help="print the version and exit")

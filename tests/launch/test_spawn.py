@@ -164,7 +164,8 @@ def test_a_repl_gets_results_and_carries_on_after_ctrl_c(tmp_path):
         screen.type("seven\n")
         screen.expect("['seven', 1]\n>>> ")
         screen.type("exit()\n")
-        assert repl.wait(DEADLINE) == 0
+        # Python 3.15's REPL ends by SIGINT if it has ever shown a KeyboardInterrupt.
+        assert repl.wait(DEADLINE) in (0, -signal.SIGINT)
     assert screen.text.count("hello from 1\n") == 1
 
 
