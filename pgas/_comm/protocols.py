@@ -26,7 +26,8 @@ FRAGMENT = 512 * 1024
 _EAGER_LIMIT = 1024 * 1024  # Eager data shares lane 0, where more would delay small messages.
 _COPY = 1 / 25e9  # Seconds a byte: to copy dense data that is in cache,
 _PACK = 1 / 4e9  # and to gather or scatter data that isn't dense.
-_STEP = 2e-6  # Seconds of interpreter for one more buffer, body or fragment.
+_STEP = 2e-6  # Seconds of interpreter for one more buffer, body or fragment,
+_PING = 20e-6  # and, at both ends together, for one more request and its answer.
 
 
 class Key(NamedTuple):
@@ -67,7 +68,7 @@ def offers(key: Key, costs: Costs | None) -> list[Offer]:
     trip, wire = 2 * costs.latency, 1 / costs.bandwidth
     packing = 0.0 if key.dense else 2 * _PACK
     snapshot = _COPY if key.buffered else 0.0
-    handshake = trip if key.operation == "put" else _STEP  # A get's request is its handshake.
+    handshake = trip + _PING if key.operation == "put" else 0.0  # A get's request is its handshake.
     # Two processes share a pipeline's work, so it runs at the pace of the busier one.
     overlapped = wire + (_COPY if key.dense else _PACK) + 4 * _STEP / FRAGMENT
     return [
