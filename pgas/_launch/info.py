@@ -147,7 +147,7 @@ def _table_lines(table: Facts) -> Iterator[str]:
 
 def _exactly(size: int) -> str:
     rounded = format_size(size)
-    return rounded if _settings.parse_size(rounded) == size else f"{size} B"
+    return rounded if size % 1024 == 0 and _settings.parse_size(rounded) == size else f"{size} B"
 
 
 def _cost(overhead: float, bandwidth: float) -> str:
