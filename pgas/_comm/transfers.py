@@ -346,6 +346,8 @@ class Atomic(Transfer):
 
     def of(self, update: Update, value: Callable[[], Any]) -> Atomic:
         self._update = update
+        layout = self.target.layout
+        self.load += 8 * layout.size + layout.nbytes  # Its offsets, and its own operands.
         self._value = value
         return self
 
