@@ -6,7 +6,6 @@ import os
 import sys
 import warnings
 from collections.abc import Generator
-from collections.abc import Generator
 from functools import lru_cache
 from types import CodeType
 from typing import Any, Final, TypeVar
