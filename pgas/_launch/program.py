@@ -32,7 +32,9 @@ def preload(module: str) -> None:
 def fresh_main() -> ModuleType:
     """Replace `__main__` with an empty module."""
     main = sys.modules["__main__"] = ModuleType("__main__")
-    vars(main).update(__builtins__=builtins, __annotations__={})
+    vars(main).update(__builtins__=builtins)
+    if sys.version_info < (3, 14):
+        vars(main).update(__annotations__={})
     return main
 
 
@@ -71,7 +73,9 @@ def _search_first(folder: str, *, always: bool = False) -> None:
 
 def _run_script(path: str, main: ModuleType) -> None:
     loader = SourceFileLoader("__main__", path)
-    vars(main).update(__file__=path, __cached__=None, __loader__=loader)
+    vars(main).update(__file__=path, __loader__=loader)
+    if sys.version_info < (3, 15):
+        vars(main).update(__cached__=None)
     exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), vars(main))
 
 
