@@ -33,7 +33,6 @@ def test_a_process_joins_many_jobs_and_its_children_join_none(launch):
             os.write(1, f"{results | {repr(pgas.run(main))}}\\n".encode())
         """,
         2,
-        env={"PYTHONWARNINGS": "ignore::DeprecationWarning"},
     )
     assert done.succeeded().lines == ["{'(0, [0, 1])'}", "{'(1, [0, 1])'}"]
 

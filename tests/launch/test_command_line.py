@@ -91,8 +91,7 @@ def test_settings_reach_the_rank_and_not_its_children():
         else:
             os.wait()
     """
-    # From Python 3.12, a fork warns if the process has a second thread, as a rank does.
-    env = {"PGAS_STATS": "1", "PGAS_FENCE": "strong", "PYTHONWARNINGS": "ignore:This process"}
+    env = {"PGAS_STATS": "1", "PGAS_FENCE": "strong"}
     job = run_job(program, 1, "--lanes", 3, env=env).succeeded()
     assert job.stdout.splitlines() == ["3 True strong", "2 False strong", "2 False strong"]
 

@@ -31,6 +31,8 @@ def environment(changes=None):
     """This environment without what would mask a fault, plus `changes` (None unsets)."""
     masks = ("PYTHONUNBUFFERED", "OMP_NUM_THREADS")
     usual = {k: v for k, v in os.environ.items() if k not in masks and not k.startswith("PGAS_")}
+    # From Python 3.12, a fork warns if the process has a second thread, as a rank does.
+    usual["PYTHONWARNINGS"] = "ignore:This process"
     return {k: str(v) for k, v in {**usual, **(changes or {})}.items() if v is not None}
 
 
