@@ -70,6 +70,7 @@ async def many(p, rounds):
         if serial % 20 == 0:
             await in_a_new_thread(lambda: pgas.rpc(p.where(), abs, 1).wait())
     await pgas.quiesce()
+    sys._clear_type_cache()  # It holds thousands of names, and fills slowly.
     gc.collect()
 
 

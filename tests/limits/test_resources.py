@@ -97,6 +97,7 @@ async def test_a_full_heap_is_an_error_that_the_job_survives():
     with pytest.raises(pgas.SharedHeapError) as refusal:
         await pgas.rpc(other, pgas.new_array, 3 * MIB, np.uint8)
     assert refusal.match(rf"\(3 MiB\) .* rank {other}: 6 MiB of its 8 MiB cap .* --heap-size")
+    await pgas.barrier()
 
     rest = (await pgas.all_gather(pgas.new_array(2 * MIB, np.uint8)))[other]
     await pgas.rput(np.uint8(1), rest[:])  # To the last byte of the mapping.
