@@ -40,7 +40,7 @@ class Link:
     def write(self):
         kind, data, done = self.queue[0]
         try:
-            if self.open:
+            if self.open or kind == GOODBYE:  # A peer that has said its own may still be polling.
                 self.sock.sendmsg([kind, data], [], socket.MSG_NOSIGNAL)
         except BlockingIOError:
             return False
