@@ -1,4 +1,4 @@
-"""The programs in the README and the tutorial print what those pages say, and links lead somewhere."""
+"""The programs in the README and tutorial print what is shown, and links lead somewhere."""
 
 import os
 import re

@@ -25,7 +25,7 @@ from .._async.runtime import Sleeper, runtime
 from .._errors import RankFailed
 from .._fastpath import new_lock
 from .._settings import PROTOCOLS, Settings
-from .endpoint import Endpoint, Payload
+from .endpoint import Endpoint
 from .loopback import Loopback
 from .protocols import Selector
 
@@ -190,7 +190,7 @@ class Engine:
             self.wake_sleepers()
 
     def set_alarm(self, seconds: float, ring: Callable[[], None]) -> None:
-        """Have `ring` run in a poll after `seconds`, unless the one alarm is set. Needs the lock."""
+        """Have a poll call `ring` after `seconds`, unless the alarm is set. Needs the lock."""
         if self._alarm is None:
             self._alarm, self._alarm_at = ring, monotonic() + seconds
             self.wake_sleepers()

@@ -142,7 +142,7 @@ def _fill_function(function: FunctionType, state: tuple[dict[int, Any], list[Any
 
 
 def _pack_flat(obj: Any) -> bytes | None:
-    """Without pickle, if `obj` is a small array, a numpy number, or a tuple of such and the plain."""
+    """Without pickle: a small array, a numpy number, a plain value, or a tuple of them."""
     items: list[Any] = []
     seen: list[int] = []
     several = type(obj) is tuple

@@ -161,7 +161,7 @@ class Server:
             return
         peer, calls = work
         table = self.tables.get(peer) or self._table(peer)
-        for number, reply, args in calls if type(calls) is list else marshal.loads(calls):
+        for number, reply, args in calls if isinstance(calls, list) else marshal.loads(calls):
             try:
                 if type(args) is not tuple:
                     args = self._unpack(peer, number, reply, args)

@@ -15,11 +15,11 @@ from typing import Any
 
 from pgas import _settings, _tracefile
 
+from .._job.tracebacks import trim
 from . import link, resources
 from .output import PROMPT_DELAY, Outlet
 from .process import RankProcess
 from .roster import Roster
-from .tracebacks import trim
 
 _TICK = 0.1
 """The longest sleep: signals, deadlines and exits that close no descriptor are seen this soon."""

@@ -114,7 +114,7 @@ def _chain(error: BaseException | None, seen: set[int]) -> Iterator[BaseExceptio
 def _failure(rank: int, error: BaseException, value: Any = None) -> Failure:
     import traceback  # A job that goes well never pays for these.
 
-    from .tracebacks import trim
+    from .._job.tracebacks import trim
 
     echo = any(isinstance(link, RankFailed) for link in _chain(error, set()))
     if not isinstance(error, SystemExit):

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import pytest
 from _pytest.assertion import util
 
+from pgas._job.tracebacks import folders_of
 from pgas._launch.link import Failure
-from pgas._launch.tracebacks import folders_of
 
 _LARGEST_OPERANDS = 1 << 24
 

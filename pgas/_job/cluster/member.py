@@ -21,7 +21,7 @@ from pgas._job.cluster.launchers import Place
 from pgas._job.cluster.meeting import meet
 from pgas._job.cluster.tree import Failure, Tree, start_hidden_thread
 from pgas._job.cluster.watchdog import LONGEST_WAIT, Watchdog
-from pgas._launch.tracebacks import trim
+from pgas._job.tracebacks import trim
 from pgas_transports.interface import JobInfo, TransportError
 
 GRACE = 2.0

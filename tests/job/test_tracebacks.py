@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from pgas import _settings
-from pgas._launch.tracebacks import trim
+from pgas._job.tracebacks import trim
 
 
 async def refuse():
