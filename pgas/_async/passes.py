@@ -74,7 +74,7 @@ def spin(thread: ThreadState, done: Callable[[], object], seconds: float) -> boo
             return moved
         now = monotonic()
         if found:
-            deadline = min(now + seconds, latest)
+            deadline = max(deadline, min(now + seconds, latest))
         if now >= deadline:
             return moved
 
@@ -125,5 +125,5 @@ def block(done: Callable[[], object], *, user: bool = False, patience: float = P
                     last_moved = monotonic()
                 elif not done():
                     sleeper.sleep(longest)
-        elif runtime.crowded or quiet > SPIN:
+        elif runtime.crowded:
             sched_yield()

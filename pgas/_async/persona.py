@@ -100,6 +100,7 @@ class ThreadState:
         "current",
         "home",
         "in_callback",
+        "last_turn",
         "listeners",
         "name",
         "next_turn",
@@ -122,6 +123,8 @@ class ThreadState:
         """Those that are armed and have not been woken."""
         self.listeners = 0
         """How many of its trio tasks rely on the pump for user-level progress."""
+        self.last_turn = 0.0
+        """When trio last had the thread."""
         self.next_turn = 0.0
         """When an await must next let trio run other tasks; 0 if one is known to be waiting."""
         self.spun_in_vain = False

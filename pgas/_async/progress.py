@@ -11,7 +11,7 @@ from .._errors import no_job
 from .passes import PATIENCE, SPIN, block, spin, user_pass
 from .persona import ThreadState, local, require_plain_function
 from .runtime import Poller, runtime
-from .waiting import TURN, Pump, give_turn, require_outside_callback, require_trio
+from .waiting import Pump, give_turn, offer_turn, require_outside_callback, require_trio, resume
 
 _NAP = 0.0009  # trio rounds its sleeps up to a whole millisecond.
 
@@ -70,10 +70,10 @@ async def _until(thread: ThreadState, predicate: Callable[[], object]) -> None:
             require_trio("until")
             if await Pump.current().nap(_NAP):
                 last_moved = monotonic()
-            thread.next_turn = monotonic() + TURN
+            resume(thread)
             continue
         if not satisfied or monotonic() >= thread.next_turn:
-            await give_turn(thread)
+            await offer_turn(thread)
         if satisfied:
             return
 

@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from os import sched_yield
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +26,9 @@ if TYPE_CHECKING:
 
 TURN = 0.002
 """How long awaits that never have to park may keep other trio tasks waiting."""
+
+_LONGEST_TURN = 0.05
+"""How long trio may be kept waiting when it has no other task, for it may be another loop's guest."""
 
 _pump: RunVar[Pump | None] = RunVar("pgas pump", default=None)
 
@@ -74,17 +76,18 @@ class Pump:
         thread = self.thread
         if self._work(SPIN if monotonic() - self._last_moved < PATIENCE else 0.0):
             self._last_moved = monotonic()
-        elif thread.listeners and monotonic() - self._last_moved < PATIENCE:
-            sched_yield()
-        else:
+        elif not thread.listeners or monotonic() - self._last_moved >= PATIENCE:
             with armed(thread, self._sleeper) as longest:
                 if self._work(0.0):
                     self._last_moved = monotonic()
                 else:
                     with trio.move_on_after(longest):
                         await trio.lowlevel.wait_readable(self._sleeper.fileno())
+                    thread.last_turn = monotonic()
                     return
-        await trio.lowlevel.checkpoint()
+        if not (self.parked and is_alone(thread)):
+            await trio.lowlevel.checkpoint()
+            thread.last_turn = monotonic()
 
     def _work(self, seconds: float) -> bool:
         thread = self.thread
@@ -181,12 +184,46 @@ def require_outside_callback(thread: ThreadState, what: str) -> None:
         )
 
 
+def is_alone(thread: ThreadState) -> bool:
+    """Whether the program has one task, and trio nothing else to do, so that a turn can be spared.
+
+    That matters beyond its own cost: a rank that is in trio is deaf for long enough to make its
+    peer park, which makes that one deaf in turn.
+    """
+    if monotonic() > thread.last_turn + _LONGEST_TURN:
+        return False
+    trio_has = trio.lowlevel.current_statistics()
+    own_tasks = 2 if _pump.get() is None else 3  # Two are trio's.
+    return (
+        trio_has.tasks_living == own_tasks + 1
+        and not trio_has.run_sync_soon_queue_size
+        and trio_has.seconds_to_next_deadline > PATIENCE
+    )
+
+
+async def offer_turn(thread: ThreadState) -> None:
+    """Notice cancellation, and let other trio tasks run if there are any."""
+    require_trio("awaiting pgas")
+    if is_alone(thread):
+        await trio.lowlevel.checkpoint_if_cancelled()
+        thread.spun_in_vain = False
+        thread.next_turn = monotonic() + TURN
+    else:
+        await give_turn(thread)
+
+
 async def give_turn(thread: ThreadState) -> None:
     """Let other trio tasks run, and notice cancellation."""
     require_trio("awaiting pgas")
     thread.spun_in_vain = False
     await trio.lowlevel.checkpoint()
-    thread.next_turn = monotonic() + TURN
+    resume(thread)
+
+
+def resume(thread: ThreadState) -> None:
+    """Note that trio has had its turn."""
+    thread.last_turn = monotonic()
+    thread.next_turn = thread.last_turn + TURN
 
 
 def try_briefly(thread: ThreadState, future: Future[Any]) -> bool:
@@ -208,16 +245,23 @@ def try_briefly(thread: ThreadState, future: Future[Any]) -> bool:
 async def finish_waiting(thread: ThreadState, future: Future[Any]) -> None:
     """The rest of an `await`, once `try_briefly` has not been enough."""
     if future.ready():
-        await give_turn(thread)
+        await offer_turn(thread)
         return
     if runtime.poller is None:
         raise no_job("awaiting a future that is not ready")
     require_outside_callback(thread, "wait for a future that is not ready")
     require_trio("awaiting a pgas future")
+    if is_alone(thread):
+        await trio.lowlevel.checkpoint_if_cancelled()
+        thread.next_turn = monotonic() + TURN
+        spin(thread, future.ready, PATIENCE)
+        if future.ready():
+            thread.spun_in_vain = False
+            return
     while True:
         await Pump.current().park(future)
         if future.ready():
             break
         user_pass(thread)  # Raises what ended the job.
     thread.spun_in_vain = False
-    thread.next_turn = monotonic() + TURN
+    resume(thread)

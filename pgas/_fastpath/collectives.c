@@ -58,15 +58,17 @@ static bool meet(const Meeting *meeting, uint64_t signature, const void *payload
     atomic_store_explicit(&own->turn, turn, memory_order_release);
     pgas_fence();
 
+    /* A crowded rank gives its core away as it waits, and the others need it in turn. */
+    bool crowded = SLOT(job.runtime, Runtime, crowded) == Py_True;
     double deadline = 0;
     for (Py_ssize_t member = 0; member < PyTuple_GET_SIZE(meeting->slots); member++) {
         Post *post = post_of(meeting, member);
         while (atomic_load_explicit(&post->turn, memory_order_acquire) != turn) {
             if (deadline == 0)
-                deadline = monotonic() + PyFloat_AS_DOUBLE(job.SPIN);
+                deadline = monotonic() + PyFloat_AS_DOUBLE(crowded ? job.PATIENCE : job.SPIN);
             else if (monotonic() > deadline)
                 return false;
-            if (SLOT(job.runtime, Runtime, crowded) == Py_True)
+            if (crowded)
                 sched_yield();
         }
         if (post->number != number || post->signature != signature)

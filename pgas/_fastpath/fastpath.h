@@ -19,7 +19,7 @@
 #define OBJECTS(X)                                                                                 \
     X(engine) X(caller) X(initiator) X(runtime) X(local) X(world) X(early) X(run_queue) X(SPIN)    \
     X(LONGEST_SPIN) X(NEVER) X(TYPES) X(Completions) X(Future) X(GlobalPtr) X(GlobalView) X(Team)  \
-    X(WatchedFuture)
+    X(WatchedFuture) X(PATIENCE)
 
 /* The slots that shortcuts use. `enable` is given each class too, and finds their offsets. */
 #define SLOTS(X)                                                                                   \

@@ -132,7 +132,7 @@ static int spin(const Waiter *waiter, int (*done)(PyObject *), PyObject *subject
             return over < 0 ? -1 : moved;
         now = monotonic();
         if (found)
-            deadline = Py_MIN(now + seconds, latest);
+            deadline = Py_MAX(deadline, Py_MIN(now + seconds, latest));
         if (now >= deadline)
             return moved;
     }

@@ -7,7 +7,7 @@ from pgas_transports.atomics import TYPES
 from .. import _fastpath
 from .._async.completions import Completions
 from .._async.future import NEVER, Future
-from .._async.passes import LONGEST_SPIN, SPIN, run_queue
+from .._async.passes import LONGEST_SPIN, PATIENCE, SPIN, run_queue
 from .._async.persona import Persona, ThreadState, local
 from .._async.promise import Promise
 from .._async.runtime import Runtime, runtime
@@ -44,6 +44,7 @@ def enable(here: Rank) -> None:
         run_queue=run_queue,
         SPIN=SPIN,
         LONGEST_SPIN=LONGEST_SPIN,
+        PATIENCE=PATIENCE,
         NEVER=NEVER,
         TYPES=TYPES,
         **{cls.__name__: cls for cls in _CLASSES},
