@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from os import sched_yield
 from time import monotonic
+from typing import TypeVar
 
 from trio.lowlevel import disable_ki_protection, enable_ki_protection
 
@@ -13,6 +14,8 @@ from .._errors import no_job
 from .._fastpath import shortcut
 from .persona import Persona, ThreadState, local
 from .runtime import Sleeper, runtime
+
+T = TypeVar("T")
 
 SPIN = 50e-6
 """How long to poll before doing anything dearer: a few network round trips."""
@@ -36,6 +39,18 @@ def user_pass(thread: ThreadState) -> bool:
     return moved
 
 
+@enable_ki_protection
+def protected(fn: Callable[[T], object], argument: T) -> object:
+    """Lends a shortcut a frame, by which trio tells that Ctrl-C has to wait."""
+    return fn(argument)
+
+
+@disable_ki_protection
+def _exposed(fn: Callable[[T], object], argument: T) -> object:
+    return fn(argument)
+
+
+@shortcut("run_queue", _exposed)
 @disable_ki_protection
 def run_queue(thread: ThreadState, persona: Persona) -> None:
     """Run what is queued now. What that queues in turn waits for the next pass."""

@@ -5,11 +5,13 @@ from __future__ import annotations
 import marshal
 from collections.abc import Callable
 from functools import partial
+from struct import Struct
 from typing import Any, Final, Protocol
 
 from .._async.passes import block
 from .._async.persona import Persona, local, require_callable
 from .._async.runtime import runtime
+from .._fastpath import shortcut
 from . import outcomes, wire
 from .endpoint import Endpoint, Payload
 from .engine import Engine, Malformed
@@ -22,9 +24,10 @@ from .wire import INLINE, MARSHAL, RESERVED
 Call = tuple[int, Any, int]
 """A function's number; its arguments, as a tuple of plain values or packed; and their size."""
 
-_BATCH_BYTES: Final = 12 * 1024
+BATCH_BYTES: Final = 12 * 1024
 MESSAGE_COST: Final = 256  # What a message costs its receiver in memory, beyond its bytes.
-CALLS: Final = wire.KIND.pack(wire.CALLS)
+_CALLS: Final = wire.KIND.pack(wire.CALLS)
+_LIST: Final = Struct("<ci")  # How `marshal` begins one.
 
 
 class Sink(Protocol):
@@ -106,22 +109,22 @@ class Caller:
         if size > INLINE and type(args) is not tuple:
             self._send_large(endpoint, number, reply, args)
             return
-        endpoint.batch.append((number, reply, args))
-        endpoint.batch_bytes += size
-        if not batch or endpoint.batch_bytes > _BATCH_BYTES:
+        endpoint.batch += marshal.dumps((number, reply, args), MARSHAL)
+        endpoint.batched += 1
+        if not batch or len(endpoint.batch) > BATCH_BYTES:
             self.flush(endpoint)
-        elif len(endpoint.batch) == 1:
+        elif endpoint.batched == 1:
             self._engine.soon(partial(self.flush, endpoint))
 
     def flush(self, endpoint: Endpoint) -> None:
         """Send the batch as one message. Needs the lock."""
         if endpoint.batch:
             self._define(endpoint)
-            calls = marshal.dumps(endpoint.batch, MARSHAL)
+            calls = _LIST.pack(b"[", endpoint.batched) + endpoint.batch
             endpoint.batch.clear()
-            endpoint.batch_bytes = 0
+            endpoint.batched = 0
             endpoint.window -= MESSAGE_COST
-            endpoint.post(CALLS, calls)
+            endpoint.post(_CALLS, calls)
 
     def _define(self, endpoint: Endpoint) -> None:
         news = self.functions.definitions[endpoint.defined - RESERVED :]
@@ -168,6 +171,7 @@ class Caller:
     def _on_grant(self, peer: int, head: bytes) -> None:
         self._engine.endpoints[peer].probing = False
 
+    @shortcut("on_reply")
     def _on_reply(self, peer: int, head: bytes, payload: Payload | None = None) -> None:
         reply, outcome, value = marshal.loads(head[1:])
         sink = self.awaited.pop(reply, None)

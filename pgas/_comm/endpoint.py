@@ -63,7 +63,7 @@ class Endpoint:
         "_running",
         "_unordered",
         "batch",
-        "batch_bytes",
+        "batched",
         "bundling",
         "bytes_sent",
         "clear_at",
@@ -113,8 +113,9 @@ class Endpoint:
         """Equals `engine.fences` exactly when the next operation may start without `admit`."""
 
         # Remote invocation's share, kept here to spare it a second look-up for each call.
-        self.batch: list[tuple[int, int, Any]] = []
-        self.batch_bytes = 0
+        self.batch = bytearray()
+        self.batched = 0
+        """How many calls are marshalled in `batch`."""
         self.defined = RESERVED
         """The peer knows the functions whose numbers are below this."""
         self.window = engine.call_window

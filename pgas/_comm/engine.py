@@ -21,9 +21,10 @@ from trio.lowlevel import enable_ki_protection
 from pgas_transports.atomics import load_acquire
 from pgas_transports.interface import Channel, Transport
 
+from .._async.passes import protected
 from .._async.runtime import Sleeper, runtime
 from .._errors import RankFailed
-from .._fastpath import new_lock
+from .._fastpath import new_lock, shortcut
 from .._settings import PROTOCOLS, Settings
 from .endpoint import Endpoint
 from .loopback import Loopback
@@ -195,6 +196,7 @@ class Engine:
             self._alarm, self._alarm_at = ring, monotonic() + seconds
             self.wake_sleepers()
 
+    @shortcut("poll", protected)
     @enable_ki_protection
     def poll(self) -> bool:
         with self.lock:
@@ -203,18 +205,8 @@ class Engine:
                 for poll in self.polls:
                     if poll():
                         moved = True
-                for flag in self.flags:
-                    if load_acquire(flag[0], 0) >= flag[1]:
-                        self.flags.remove(flag)
-                        self._chores.append(flag[2])
-                        break
-                if self._chores:
-                    chores, self._chores, moved = self._chores, [], True
-                    for chore in chores:
-                        chore()
-                if self._alarm and monotonic() >= self._alarm_at:
-                    ring, self._alarm, self._alarm_at = self._alarm, None, inf
-                    ring()
+                if (self._chores or self.flags or self._alarm) and self.attend():
+                    moved = True
             except Exception as error:
                 self.broke(error)
             if moved and self._unwoken:
@@ -222,6 +214,21 @@ class Engine:
         if runtime.failure is not None:
             runtime.poll()
         return moved
+
+    def attend(self) -> bool:
+        """The part of a poll that is not the transports'."""
+        if self._alarm and monotonic() >= self._alarm_at:
+            ring, self._alarm, self._alarm_at = self._alarm, None, inf
+            ring()
+        for flag in self.flags:
+            if load_acquire(flag[0], 0) >= flag[1]:
+                self.flags.remove(flag)
+                self._chores.append(flag[2])
+                break
+        chores, self._chores = self._chores, []
+        for chore in chores:
+            chore()
+        return bool(chores)
 
     def broke(self, error: Exception) -> None:
         """End the job, because a message was lost to `error`."""

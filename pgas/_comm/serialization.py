@@ -25,9 +25,9 @@ from .endpoint import Payload
 from .registry import Destroyed
 from .wire import INLINE, MARSHAL, padded
 
-SMALL: Final = frozenset({type(None), bool, float, complex})
+_SMALL: Final = frozenset({type(None), bool, float, complex})
 """Exact types that are immutable, small, and survive `marshal`. They need no pickling,"""
-WORD: Final = 1 << 64
+_WORD: Final = 1 << 64
 """nor does an `int` of less than this magnitude."""
 
 # A message's first byte says its format. A pickle's is 0x80.
@@ -45,7 +45,7 @@ def plain_size(values: tuple[Any, ...]) -> int:
     size = 32
     for value in values:
         kind = type(value)
-        if kind in SMALL or (kind is int and -WORD < value < WORD):
+        if kind in _SMALL or (kind is int and -_WORD < value < _WORD):
             size += 9
         elif (kind is str or kind is bytes) and len(value) <= 1024:
             size += 5 + len(value)

@@ -15,6 +15,7 @@ from typing import Any, Final
 from .._async.future import Future
 from .._async.persona import Persona
 from .._async.runtime import runtime
+from .._fastpath import shortcut
 from . import outcomes, wire
 from .caller import Caller
 from .endpoint import Payload
@@ -22,7 +23,7 @@ from .engine import Engine
 from .functions import Function, learn
 from .outcomes import PLAIN
 from .registry import Registry, Unconstructed
-from .serialization import SMALL, WORD, unpack
+from .serialization import unpack
 from .wire import INLINE, MARSHAL
 
 Calls = list[tuple[int, int, Any]]
@@ -93,6 +94,7 @@ class Server:
         for definition in marshal.loads(payload):
             learn(self._table(peer), definition)
 
+    @shortcut("on_calls")
     def _on_calls(self, peer: int, head: bytes, body: Payload | None = None) -> None:
         # Left marshalled until they run, when they take a tenth of the memory.
         work = peer, body or head[1:]
@@ -155,6 +157,7 @@ class Server:
                 self._master._queue.extendleft(reversed(held))
                 self._master._post(lambda _: None, None)  # Wakes its thread.
 
+    @shortcut("run_calls")
     def _run(self, work: tuple[int, Calls | Payload]) -> None:
         if self.gate is not None:
             self.gate.append((self._run, work))
@@ -171,10 +174,8 @@ class Server:
             except Exception as error:
                 self.conclude(peer, reply, None, error)
                 continue
-            if type(result) not in SMALL and not (type(result) is int and -WORD < result < WORD):
+            if reply or result is not None:
                 self.follow(peer, reply, result)
-            elif reply:
-                self._reply(peer, reply, PLAIN, result)
             else:
                 self.finished += 1
 

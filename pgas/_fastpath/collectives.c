@@ -86,7 +86,7 @@ static PyObject *conclude(const Call *call, const Meeting *meeting, PyObject *va
 {
     if (!add(&SLOT(meeting->board, Board, turn), 1) || !add(&SLOT(meeting->group, Group, started), 1))
         Py_CLEAR(value);
-    PyObject *future = deferred_future(call->thread, (PyTypeObject *)job.WatchedFuture, value);
+    PyObject *future = deferred_future(call->thread, job.WatchedFuture, value);
     PyFrameObject *frame = PyEval_GetFrame();
     if (future && frame) {
         PyObject *code = (PyObject *)PyFrame_GetCode(frame);

@@ -37,22 +37,27 @@ bool prepare_completions(Completions *asked)
     return asked->prepared != NULL;
 }
 
+static bool call_remote(PyObject *thread, PyObject *endpoint, PyObject *prepared)
+{
+    PyObject *caller = Py_NewRef(job.caller), *args = PyTuple_GET_ITEM(prepared, 1), *result = DECLINE;
+    if (PyTuple_CheckExact(args))
+        result = invoke(thread, &(Invocation){endpoint, PyTuple_GET_ITEM(prepared, 0),
+                                              PySequence_Fast_ITEMS(args), PyTuple_GET_SIZE(args), ALONE});
+    if (result == DECLINE && !PyErr_Occurred())
+        result = PyObject_CallMethodObjArgs(caller, names.call, endpoint, prepared, Py_None, NULL);
+    Py_DECREF(caller);
+    return succeeded(result);
+}
+
 /* Returns what the operation's call returns. Takes over `value`. */
 PyObject *notify(PyObject *thread, const Completions *asked, PyObject *endpoint, PyObject *value)
 {
-    PyObject *caller = Py_NewRef(job.caller), *result;
-    if (asked->future) {
-        result = deferred_future(thread, (PyTypeObject *)job.Future, value);
-    } else {
-        result = Py_NewRef(Py_None);
-        Py_DECREF(value);
-    }
-    if (result && asked->promise
-        && !succeeded(PyObject_CallMethodNoArgs(asked->promise, names._require_until_progress)))
-        Py_CLEAR(result);
-    PyObject *args[] = {caller, endpoint, asked->prepared, Py_None};
-    if (result && asked->remote && !succeeded(PyObject_VectorcallMethod(names.call, args, 4, NULL)))
-        Py_CLEAR(result);
-    Py_DECREF(caller);
-    return result;
+    PyObject *future_type = job.Future; /* It outlives the job. */
+    bool notified = (!asked->remote || call_remote(thread, endpoint, asked->prepared))
+        && (!asked->promise
+            || succeeded(PyObject_CallMethodNoArgs(asked->promise, names._require_until_progress)));
+    if (notified && asked->future)
+        return deferred_future(thread, future_type, value);
+    Py_DECREF(value);
+    return notified ? Py_NewRef(Py_None) : NULL;
 }

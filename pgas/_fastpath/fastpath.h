@@ -17,9 +17,11 @@
 
 /* What `enable` is given, by name. */
 #define OBJECTS(X)                                                                                 \
-    X(engine) X(caller) X(initiator) X(runtime) X(local) X(world) X(early) X(run_queue) X(SPIN)    \
-    X(LONGEST_SPIN) X(NEVER) X(TYPES) X(Completions) X(Future) X(GlobalPtr) X(GlobalView) X(Team)  \
-    X(WatchedFuture) X(PATIENCE)
+    X(engine) X(caller) X(server) X(initiator) X(run_calls) X(world) X(early) X(runtime) X(local)  \
+    X(run_queue)                                                                                   \
+    X(SPIN) X(LONGEST_SPIN) X(PATIENCE) X(NEVER) X(TYPES) X(CALLS) X(REPLY) X(BATCH_BYTES)         \
+    X(MESSAGE_COST)                                                                                \
+    X(Completions) X(Future) X(GlobalPtr) X(GlobalView) X(Team) X(WatchedFuture)
 
 /* The slots that shortcuts use. `enable` is given each class too, and finds their offsets. */
 #define SLOTS(X)                                                                                   \
@@ -27,20 +29,22 @@
     X(ThreadState, current) X(ThreadState, personas) X(ThreadState, in_callback)                   \
     X(ThreadState, listeners) X(ThreadState, sleepers) X(ThreadState, next_turn)                   \
     X(ThreadState, spun_in_vain)                                                                   \
-    X(Persona, _tick) X(Persona, _queue) X(Persona, _sent)                                         \
+    X(Persona, _tick) X(Persona, _queue) X(Persona, _sent) X(Persona, _thread)                     \
     X(Future, _persona) X(Future, _due) X(Future, _value) X(Future, _failure)                      \
     X(Future, _callbacks)                                                                          \
     X(Promise, _dependencies)                                                                      \
     X(Completions, _requests)                                                                      \
-    X(GlobalPtr, _region) X(GlobalPtr, _offset) X(GlobalPtr, _dtype) X(GlobalPtr, _count)          \
-    X(GlobalPtr, _allocation) X(GlobalView, _shape) X(GlobalView, _strides)                        \
-    X(GlobalView, _known_layout)                                                                   \
+    X(GlobalPtr, _region) X(GlobalPtr, _allocation) X(GlobalPtr, _offset) X(GlobalPtr, _dtype)     \
+    X(GlobalPtr, _count)                                                                           \
+    X(GlobalView, _shape) X(GlobalView, _strides) X(GlobalView, _known_layout)                     \
     X(Region, memory) X(Region, rank) X(Region, live)                                              \
     X(Engine, lock) X(Engine, endpoints) X(Engine, unfinished) X(Engine, fences)                   \
-    X(Engine, direct) X(Engine, new_id) X(Engine, idlers) X(Engine, _chores) X(Engine, flags) X(Engine, _alarm_at)   \
-    X(Endpoint, clear_at) X(Endpoint, window) X(Endpoint, batch) X(Endpoint, batch_bytes)          \
+    X(Engine, direct) X(Engine, new_id) X(Engine, polls) X(Engine, idlers) X(Engine, flags)        \
+    X(Engine, _chores) X(Engine, _alarm_at) X(Engine, _unwoken)                                    \
+    X(Endpoint, clear_at) X(Endpoint, window) X(Endpoint, batch) X(Endpoint, batched)              \
     X(Endpoint, defined) X(Endpoint, send0) X(Endpoint, messages_sent) X(Endpoint, bytes_sent)     \
-    X(Caller, numbers) X(Caller, awaited) X(Caller, begun)                                         \
+    X(Caller, numbers) X(Caller, awaited) X(Caller, begun) X(Caller, answered)                     \
+    X(Server, tables) X(Server, queued) X(Server, gate) X(Server, finished)                        \
     X(Team, _group)                                                                                \
     X(Group, board) X(Group, size) X(Group, started) X(Group, active) X(Group, ended)              \
     X(Group, broken)                                                                               \
@@ -49,8 +53,9 @@
 
 /* Interned strings. */
 #define NAMES(X)                                                                                   \
-    X(thread) X(wake) X(put_bytes) X(prepare) X(call) X(_require_until_progress) X(out) X(cx)      \
-    X(team) X(operation) X(future) X(promise) X(rpc) X(as_rpc)
+    X(thread) X(wake) X(put_bytes) X(prepare) X(call) X(_require_until_progress) X(follow)         \
+    X(conclude) X(append) X(popleft) X(attend) X(broke) X(wake_sleepers) X(poll) X(fail) X(out)    \
+    X(cx) X(team) X(operation) X(future) X(promise) X(rpc) X(as_rpc)
 
 #define DECLARE_OBJECT(name) PyObject *name;
 #define DECLARE_SLOT(class, name) Py_ssize_t class##_##name;
@@ -101,7 +106,7 @@ typedef struct {
     PyObject *const *args; /* Those given by position, then those named in `keywords`. */
     Py_ssize_t count;
     PyObject *keywords;
-    PyObject *details;
+    PyObject *general, *details;
     PyObject *thread; /* The caller's ThreadState. */
 } Call;
 
@@ -111,25 +116,59 @@ typedef struct {
 typedef PyObject *Attempt(const Call *call);
 
 #define ATTEMPTS(X)                                                                                \
-    X(await) X(spin) X(rput) X(rget) X(atomic) X(rpc) X(barrier) X(reduce_all) X(await_watched)    \
-    X(drop_watched) X(add) X(index)
+    X(poll) X(run_queue) X(spin) X(await) X(add) X(index) X(rput) X(rget) X(atomic) X(rpc)         \
+    X(rpc_ff) X(on_calls) X(run_calls) X(on_reply) X(barrier) X(reduce_all) X(await_watched)       \
+    X(drop_watched)
 #define DECLARE_ATTEMPT(name) Attempt attempt_##name;
 ATTEMPTS(DECLARE_ATTEMPT)
 
 /* module.c */
 bool read_keywords(const Call *call, PyObject *a, PyObject **as_a, PyObject *b, PyObject **as_b);
 PyObject *find_by_id(PyObject *dict, PyObject *object);
+PyObject *take_exception(void);
+PyObject *catch_exception(void);
 
 /* lock.c */
 extern PyTypeObject LockType;
 bool lock_try(PyObject *lock);
 void lock_release(PyObject *lock);
 
+/* passes.c */
+typedef struct {
+    PyObject *thread, *runtime, *run_queue; /* The last two outlive the job. */
+    double longest;
+} Waiter;
+int truth(PyObject *result);
+int user_pass(const Waiter *waiter);
+
 /* waiting.c */
 extern PyTypeObject ReadyType;
 double monotonic(void);
-PyObject *pending_future(PyObject *thread);
-PyObject *deferred_future(PyObject *thread, PyTypeObject *type, PyObject *value);
+PyObject *new_future(PyObject *thread, PyObject *type, PyObject *due, PyObject *value);
+PyObject *next_pass(PyObject *persona);
+bool owes_wake_up(PyObject *thread);
+PyObject *deferred_future(PyObject *thread, PyObject *type, PyObject *value);
+
+/* plain.c */
+#define MOST_PLAIN 1024 /* The bytes of one call or reply. */
+#define PLAIN 0         /* The outcome, as in outcomes.py. */
+typedef struct {
+    char *at, *end;
+} Cursor;
+Cursor cursor_over(PyObject *bytes);
+bool write_counted(Cursor *to, char code, int32_t number);
+bool read_counted(Cursor *from, char code, int32_t *number);
+bool write_plain(Cursor *to, PyObject *value);
+PyObject *read_plain(Cursor *from);
+
+/* caller.c */
+typedef struct {
+    PyObject *endpoint, *number, *const *args;
+    Py_ssize_t count;
+    enum how { AWAITED, ALONE, BATCHED } how;
+} Invocation;
+PyObject *invoke(PyObject *thread, const Invocation *call);
+bool send_head(PyObject *endpoint, const char *start, const Cursor *written);
 
 /* completions.c */
 typedef struct {

@@ -36,6 +36,29 @@ PyObject *find_by_id(PyObject *dict, PyObject *object)
     return found;
 }
 
+/* The exception that is being raised, which then no longer is. */
+PyObject *take_exception(void)
+{
+#if PY_VERSION_HEX >= 0x030C0000
+    return PyErr_GetRaisedException();
+#else
+    PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    PyErr_NormalizeException(&type, &error, &traceback);
+    if (traceback)
+        PyException_SetTraceback(error, traceback);
+    Py_XDECREF(type);
+    Py_XDECREF(traceback);
+    return error;
+#endif
+}
+
+/* As `except Exception`. NULL if it is of another kind, which goes on being raised. */
+PyObject *catch_exception(void)
+{
+    return PyErr_ExceptionMatches(PyExc_Exception) ? take_exception() : NULL;
+}
+
 typedef struct {
     PyObject_HEAD
     vectorcallfunc vectorcall;
@@ -63,7 +86,8 @@ static PyObject *Shortcut_call(PyObject *self, PyObject *const *args, size_t n, 
 {
     Shortcut *shortcut = (Shortcut *)self;
     if (job.engine) {
-        Call call = {args, PyVectorcall_NARGS(n), keywords, shortcut->details, this_thread()};
+        Call call = {args, PyVectorcall_NARGS(n), keywords,
+                     shortcut->general, shortcut->details, this_thread()};
         if (call.thread == NULL)
             return NULL;
         PyObject *result = job.engine ? shortcut->attempt(&call) : DECLINE;

@@ -1,4 +1,4 @@
-/* Futures, passes that find nothing to do, and the start of an `await`. See _async/passes.py. */
+/* Futures, spinning, and the start of an `await`. See _async/waiting.py. */
 #include "fastpath.h"
 
 #include <sched.h>
@@ -12,9 +12,9 @@ double monotonic(void)
 }
 
 /* Takes over the references to `due` and `value`, either of which may have failed to be made. */
-static PyObject *new_future(PyObject *thread, PyTypeObject *type, PyObject *due, PyObject *value)
+PyObject *new_future(PyObject *thread, PyObject *type, PyObject *due, PyObject *value)
 {
-    PyObject *future = due && value ? type->tp_alloc(type, 0) : NULL;
+    PyObject *future = due && value ? PyType_GenericAlloc((PyTypeObject *)type, 0) : NULL;
     if (future == NULL) {
         Py_XDECREF(due);
         Py_XDECREF(value);
@@ -28,20 +28,23 @@ static PyObject *new_future(PyObject *thread, PyTypeObject *type, PyObject *due,
     return future;
 }
 
-PyObject *pending_future(PyObject *thread)
+PyObject *next_pass(PyObject *persona)
 {
-    return new_future(thread, (PyTypeObject *)job.Future, Py_NewRef(job.NEVER), Py_NewRef(Py_None));
+    return PyLong_FromSsize_t(NUMBER(persona, Persona, _tick) + 1);
+}
+
+/* Whether other tasks of the thread wait while its pump sleeps, and so would miss that pass. */
+bool owes_wake_up(PyObject *thread)
+{
+    return PyList_GET_SIZE(SLOT(thread, ThreadState, sleepers)) > 0
+        && NUMBER(thread, ThreadState, listeners) > 0;
 }
 
 /* A future of `value`, which it takes over, that the persona's next pass makes ready. */
-PyObject *deferred_future(PyObject *thread, PyTypeObject *type, PyObject *value)
+PyObject *deferred_future(PyObject *thread, PyObject *type, PyObject *value)
 {
-    Py_ssize_t tick = NUMBER(SLOT(thread, ThreadState, current), Persona, _tick);
-    PyObject *future = new_future(thread, type, PyLong_FromSsize_t(tick + 1), value);
-    /* If other tasks wait, the pump owes this future that pass. */
-    if (future && PyList_GET_SIZE(SLOT(thread, ThreadState, sleepers)) > 0
-        && NUMBER(thread, ThreadState, listeners) > 0
-        && !succeeded(PyObject_CallMethodNoArgs(thread, names.wake)))
+    PyObject *future = new_future(thread, type, next_pass(SLOT(thread, ThreadState, current)), value);
+    if (future && owes_wake_up(thread) && !succeeded(PyObject_CallMethodNoArgs(thread, names.wake)))
         Py_CLEAR(future);
     return future;
 }
@@ -51,67 +54,9 @@ static int is_ready(PyObject *future)
     return NUMBER(SLOT(future, Future, _persona), Persona, _tick) >= NUMBER(future, Future, _due);
 }
 
-/* Each function that returns an int gives 1 for yes, 0 for no, and -1 with an exception. */
-
-static int truth(PyObject *result)
-{
-    int answer = result ? PyObject_IsTrue(result) : -1;
-    Py_XDECREF(result);
-    return answer;
-}
-
-/* Whether a poll of the network would certainly do nothing. */
-static int is_idle(PyObject *runtime)
-{
-    if (!job.engine || SLOT(runtime, Runtime, failure) != Py_None
-        || PyList_GET_SIZE(ENGINE(_chores)) > 0)
-        return 0;
-    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(ENGINE(flags)); i++) {
-        PyObject **flag = PySequence_Fast_ITEMS(PyList_GET_ITEM(ENGINE(flags), i));
-        _Atomic uint64_t *word = PyMemoryView_GET_BUFFER(flag[0])->buf;
-        if (atomic_load_explicit(word, memory_order_relaxed) >= (uint64_t)as_number(flag[1]))
-            return 0;
-    }
-    double alarm_at = PyFloat_AS_DOUBLE(ENGINE(_alarm_at));
-    if (alarm_at != INFINITY && monotonic() >= alarm_at)
-        return 0;
-    PyObject *idlers = Py_NewRef(ENGINE(idlers));
-    int idle = 1;
-    for (Py_ssize_t i = 0; idle > 0 && i < PyTuple_GET_SIZE(idlers); i++)
-        idle = truth(PyObject_CallNoArgs(PyTuple_GET_ITEM(idlers, i)));
-    Py_DECREF(idlers);
-    return idle;
-}
-
-/* What a wait needs throughout. These outlive the job: they are globals of their modules. */
-typedef struct {
-    PyObject *thread, *runtime, *run_queue;
-    double longest;
-} Waiter;
-
 static Waiter waiter_of(PyObject *thread)
 {
     return (Waiter){thread, job.runtime, job.run_queue, PyFloat_AS_DOUBLE(job.LONGEST_SPIN)};
-}
-
-static int user_pass(const Waiter *waiter)
-{
-    int idle = is_idle(waiter->runtime), moved = idle < 0 ? -1 : 0;
-    if (idle == 0) {
-        PyObject *poll = Py_NewRef(SLOT(waiter->runtime, Runtime, poll));
-        moved = truth(PyObject_CallNoArgs(poll));
-        Py_DECREF(poll);
-    }
-    PyObject *personas = Py_NewRef(SLOT(waiter->thread, ThreadState, personas));
-    for (Py_ssize_t i = 0; moved >= 0 && i < PyTuple_GET_SIZE(personas); i++) {
-        PyObject *persona = PyTuple_GET_ITEM(personas, i), *args[] = {waiter->thread, persona};
-        if (!add(&SLOT(persona, Persona, _tick), 1))
-            moved = -1;
-        else if (PyObject_Size(SLOT(persona, Persona, _queue)) > 0)
-            moved = succeeded(PyObject_Vectorcall(waiter->run_queue, args, 2, NULL)) ? 1 : -1;
-    }
-    Py_DECREF(personas);
-    return moved;
 }
 
 static int is_true_when_called(PyObject *function)

@@ -11,10 +11,12 @@ from .._async.passes import LONGEST_SPIN, PATIENCE, SPIN, run_queue
 from .._async.persona import Persona, ThreadState, local
 from .._async.promise import Promise
 from .._async.runtime import Runtime, runtime
-from .._comm.caller import Caller
+from .._comm import wire
+from .._comm.caller import BATCH_BYTES, MESSAGE_COST, Caller
 from .._comm.endpoint import Endpoint
 from .._comm.engine import Engine
 from .._comm.rank import Rank
+from .._comm.server import Server
 from .._memory.pointer import GlobalPtr, GlobalView
 from .._memory.space import Region
 from .._ops.collectives.board import Board
@@ -26,7 +28,7 @@ from .._ops.teams import Team
 _CLASSES = (
     *(Runtime, ThreadState, Persona, Future, Promise, Completions),
     *(GlobalPtr, GlobalView, Region),
-    *(Engine, Endpoint, Caller),
+    *(Engine, Endpoint, Caller, Server),
     *(Team, Group, Board, WatchedFuture),
 )
 
@@ -36,6 +38,8 @@ def enable(here: Rank) -> None:
     _fastpath.enable(
         engine=here.engine,
         caller=here.caller,
+        server=here.server,
+        run_calls=here.server._run,
         initiator=here.initiator,
         world=exchange.world,
         early=exchange.early,
@@ -47,5 +51,9 @@ def enable(here: Rank) -> None:
         PATIENCE=PATIENCE,
         NEVER=NEVER,
         TYPES=TYPES,
+        CALLS=wire.CALLS,
+        REPLY=wire.REPLY,
+        BATCH_BYTES=BATCH_BYTES,
+        MESSAGE_COST=MESSAGE_COST,
         **{cls.__name__: cls for cls in _CLASSES},
     )

@@ -10,7 +10,6 @@ from .._async.future import Future
 from .._async.notifier import Notifier
 from .._async.persona import local
 from .._async.runtime import runtime
-from .._comm.caller import CALLS, MESSAGE_COST
 from .._comm.endpoint import Endpoint
 from .._comm.rank import Rank, checked_rank, this_rank
 from .._fastpath import shortcut
@@ -31,7 +30,7 @@ def rpc(
 def rpc(
     rank: int, fn: Callable[..., Any], *args: Any, team: Team | None = ..., cx: Completions
 ) -> Any: ...
-@shortcut("rpc", CALLS, MESSAGE_COST)
+@shortcut("rpc")
 def rpc(
     rank: int,
     fn: Callable[..., Any],
@@ -66,7 +65,7 @@ def rpc_ff(
 def rpc_ff(
     rank: int, fn: Callable[..., object], *args: Any, team: Team | None = ..., cx: Completions
 ) -> Any: ...
-@shortcut("rpc")
+@shortcut("rpc_ff")
 def rpc_ff(
     rank: int,
     fn: Callable[..., object],
