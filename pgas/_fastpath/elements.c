@@ -4,6 +4,8 @@
 #include <float.h>
 #include <math.h>
 
+#include "copy.h"
+
 #define BRIEF_COPY (64 * 1024) /* A longer one lets other threads run. */
 
 /* The index of `dtype` among the types that atomics work on, or -1. */
@@ -67,13 +69,13 @@ void move(char *to, const char *from, size_t nbytes)
         return;                                                                      \
     }
     MOVE_AS(uint64_t) MOVE_AS(uint32_t) MOVE_AS(uint16_t) MOVE_AS(uint8_t)
-    if (nbytes <= BRIEF_COPY) {
+    PyThreadState *paused = nbytes > BRIEF_COPY ? PyEval_SaveThread() : NULL;
+    if (to < from + nbytes && from < to + nbytes)
         memmove(to, from, nbytes);
-        return;
-    }
-    Py_BEGIN_ALLOW_THREADS
-    memmove(to, from, nbytes);
-    Py_END_ALLOW_THREADS
+    else
+        pgas_copy(to, from, nbytes);
+    if (paused)
+        PyEval_RestoreThread(paused);
 }
 
 bool overlap(PyArrayObject *first, PyArrayObject *second)

@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-__all__ = ["NATIVE", "TYPES", "Op", "apply", "fence", "load_acquire", "store_release"]
+__all__ = ["NATIVE", "TYPES", "Op", "apply", "copy", "fence", "load_acquire", "store_release"]
 
 Buffer: TypeAlias = Any
 """Anything that exports contiguous bytes. Python 3.11 has no name for that."""
@@ -154,10 +154,16 @@ def _load_acquire(memory: Buffer, offset: int, /) -> int:
     return int.from_bytes(_flag(memory, offset), sys.byteorder)
 
 
+def _copy(dest: Buffer, source: Buffer, /) -> None:
+    """Copy between bytes that do not overlap, at a speed that alignment does not spoil."""
+    dest[:] = source
+
+
 try:
-    from pgas_transports._native import apply, fence, load_acquire, store_release
+    from pgas_transports._native import apply, copy, fence, load_acquire, store_release
 
     NATIVE = True
 except ImportError:
     apply, fence, load_acquire, store_release = _apply, _fence, _load_acquire, _store_release
+    copy = _copy
     NATIVE = False

@@ -11,6 +11,7 @@ from typing import Any, Final
 
 import numpy as np
 
+from pgas_transports import atomics
 from pgas_transports.copy_engine import as_bytes
 
 from . import schedules
@@ -23,10 +24,10 @@ from .values import Array, store
 
 _LARGE: Final = 64 * 1024
 """The size from which an array is cut up, in a team that spans nodes."""
-_PIECE: Final = 256 * 1024
+_PIECE: Final = 512 * 1024
 """How much a member folds at once: enough to hide the cost of a step, and little enough to stay in
 cache."""
-_MOST_SCRATCH: Final = 2 << 20
+_MOST_SCRATCH: Final = 1 << 20
 
 
 def suits(group: Group, nbytes: int, *, everyone: bool) -> bool:
@@ -43,6 +44,10 @@ def _fold(ufunc: np.ufunc, parts: Sequence[Array], out: Array) -> None:
     total = parts[0]
     for part in parts[1:]:
         total = ufunc(total, part, out=out)
+
+
+def _copy(source: Array, dest: Array) -> None:
+    atomics.copy(as_bytes(dest), as_bytes(source))
 
 
 def _flat(array: Array) -> Array:
@@ -118,9 +123,9 @@ def _in_shared_memory(
 ) -> Steps[bool]:
     """Reduce within the node, if there is room. Members without a `result` only contribute.
 
-    A member's scratch has two halves, used in alternate turns, each with one cell per member. Its
-    own cell is for what it has folded, and the others for what it gives those members to fold. In
-    each turn it gives out one chunk, folds its piece of the last, and collects the one before that.
+    A member's scratch has three parts, used in rotation, each with a cell for every other member.
+    In each turn it gives out one chunk, folds its piece of the last, and collects the one before
+    that. A piece is folded over the first cell given to it, whose cache lines have to come anyway.
     """
     board = c.group.board
     if board is None:
@@ -131,8 +136,10 @@ def _in_shared_memory(
         c.leave(board)
         return False
     n, me = len(scratch), board.index
-    width = len(scratch[0]) // (2 * n * source.itemsize)
-    cells = [np.ndarray((2, n, width), source.dtype, room) for room in scratch]
+    third = len(scratch[0]) // 3
+    width = third // ((n - 1) * source.itemsize)
+    strides = third, width * source.itemsize, source.itemsize
+    cells = [np.ndarray((3, n - 1, width), source.dtype, room, 0, strides) for room in scratch]
     chunks = -(-source.size // (n * width))
     piece = -(-source.size // (n * chunks))
 
@@ -140,24 +147,26 @@ def _in_shared_memory(
         start = (chunk * n + member) * piece
         return array[start : start + piece]
 
+    def cell(giver: int, folder: int, age: int, size: int) -> Array:
+        return cells[giver][(board.turn - age) % 3, folder - (folder > giver), :size]
+
     others = [member for member in range(n) if member != me]
     for step in range(chunks + 2):
-        posted, coming = board.turn & 1, ~board.turn & 1
-        if step < chunks:
-            for member in others:
-                given = part(source, step, member)
-                cells[me][coming, member, : given.size] = given
-        if 1 <= step <= chunks:
-            own = part(source, step - 1, me)
-            folded = cells[me][coming, me, : own.size]
-            given_me = [own if m == me else cells[m][posted, me, : own.size] for m in range(n)]
-            _fold(ufunc, given_me, folded)
-            if result is not None:
-                part(result, step - 1, me)[...] = folded
         if step >= 2 and result is not None:
             for member in others:
                 place = part(result, step - 2, member)
-                place[...] = cells[member][posted, member, : place.size]
+                _copy(cell(0 if member else 1, member, 2, place.size), place)
+        if step < chunks:
+            for member in others:
+                given = part(source, step, member)
+                _copy(given, cell(me, member, 0, given.size))
+        if 1 <= step <= chunks:
+            own = part(source, step - 1, me)
+            given_me = [own if m == me else cell(m, me, 1, own.size) for m in range(n)]
+            folded = given_me[0 if me else 1]
+            _fold(ufunc, given_me, folded)
+            if result is not None:
+                _copy(folded, part(result, step - 1, me))
         if step <= chunks:
             yield from c.meet(board)
     c.leave(board)
@@ -169,7 +178,7 @@ def _scratch(c: Collective, board: Board) -> Steps[list[memoryview]]:
     while board.queue[0] is not c:
         yield
     if board.scratch is None:
-        size = min(2 * len(board.heaps) * _PIECE, _MOST_SCRATCH)
+        size = 3 * min((len(board.heaps) - 1) * _PIECE, _MOST_SCRATCH)
         own = c.exchange.here.space.reserve(size)
         if own is not None:
             board.reserved.append(own)

@@ -111,7 +111,7 @@ static bool apply_to_buffers(Py_buffer *buffers, int op, int type)
     return true;
 }
 
-static PyObject *apply(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t nargs)
+PyObject *apply(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t nargs)
 {
     if (!check_count("apply", nargs, 7))
         return NULL;
@@ -137,7 +137,7 @@ static PyObject *apply(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ss
     return ok ? Py_NewRef(Py_None) : NULL;
 }
 
-static PyObject *fence(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
+PyObject *fence(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
 {
     pgas_fence();
     Py_RETURN_NONE;
@@ -155,7 +155,7 @@ static _Atomic uint64_t *find_flag(PyObject *const *args, Py_buffer *memory, int
     return NULL;
 }
 
-static PyObject *store_release(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t nargs)
+PyObject *store_release(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t nargs)
 {
     if (!check_count("store_release", nargs, 3))
         return NULL;
@@ -171,7 +171,7 @@ static PyObject *store_release(PyObject *Py_UNUSED(module), PyObject *const *arg
     Py_RETURN_NONE;
 }
 
-static PyObject *load_acquire(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t nargs)
+PyObject *load_acquire(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t nargs)
 {
     if (!check_count("load_acquire", nargs, 2))
         return NULL;
@@ -183,13 +183,3 @@ static PyObject *load_acquire(PyObject *Py_UNUSED(module), PyObject *const *args
     PyBuffer_Release(&memory);
     return PyLong_FromUnsignedLongLong(value);
 }
-
-#define FASTCALL(function) ((PyCFunction)(void (*)(void))(function))
-
-PyMethodDef atomic_functions[] = {
-    {"apply", FASTCALL(apply), METH_FASTCALL, "Apply an atomic operation at each offset."},
-    {"fence", fence, METH_NOARGS, "A full memory barrier."},
-    {"store_release", FASTCALL(store_release), METH_FASTCALL, "Publish a uint64 flag."},
-    {"load_acquire", FASTCALL(load_acquire), METH_FASTCALL, "Read a uint64 flag."},
-    {NULL},
-};

@@ -26,13 +26,6 @@ typedef struct {
     bool slept;
 } Inbox;
 
-/* Turns a callback's result into 0, or -1 if it raised. */
-static int discard(PyObject *result)
-{
-    Py_XDECREF(result);
-    return result ? 0 : -1;
-}
-
 /* The callback may close the inbox, which drops the reference that keeps it alive. */
 static PyObject *call(PyObject *callback, PyObject *const *args, size_t count)
 {
@@ -113,7 +106,7 @@ static int receive_opening(Inbox *self, Sender *sender, const char *data, size_t
 static int receive_fragment(Inbox *self, Sender *sender, const char *data, size_t size)
 {
     size_t wanted = Py_MIN(size, sender->nbytes - sender->filled);
-    memcpy((char *)sender->target.buf + sender->filled, data, wanted);
+    pgas_copy((char *)sender->target.buf + sender->filled, data, wanted);
     sender->filled += wanted;
     ring_pop(self->ring, &self->head, size);
     return sender->filled == sender->nbytes ? finish_body(sender) : 0;

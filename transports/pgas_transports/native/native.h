@@ -26,9 +26,20 @@ typedef struct {
     char gone;
 } Outbox;
 
+/* Turns a callback's result into 0, or -1 if it raised. */
+static inline int discard(PyObject *result)
+{
+    Py_XDECREF(result);
+    return result ? 0 : -1;
+}
+
+bool check_head(PyObject *head);
 void outbox_wake(Outbox *outbox);
 
-extern PyTypeObject OutboxType, InboxType;
-extern PyMethodDef atomic_functions[];
+typedef PyObject *Function(PyObject *module, PyObject *const *args, Py_ssize_t count);
+Function apply, store_release, load_acquire, poll_streams;
+PyObject *fence(PyObject *module, PyObject *ignored);
+
+extern PyTypeObject OutboxType, InboxType, StreamType;
 
 #endif

@@ -24,7 +24,7 @@ static bool push(Outbox *self, int kind, const char *data, size_t size)
     return true;
 }
 
-static bool check_head(PyObject *head)
+bool check_head(PyObject *head)
 {
     if (!PyBytes_Check(head))
         PyErr_Format(PyExc_TypeError, "a head must be bytes, not %s", Py_TYPE(head)->tp_name);

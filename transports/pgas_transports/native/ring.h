@@ -8,9 +8,9 @@
 #define PGAS_RING_H
 
 #include <stdalign.h>
-#include <string.h>
 
 #include "atomics.h"
+#include "copy.h"
 
 #define RING_LINE 64
 #define RING_PAIR 128 /* Processors fetch lines in pairs, so writers stay this far apart. */
@@ -118,7 +118,7 @@ static inline bool ring_push(
         }
     }
     Cell *cell = ring_cell(ring, position);
-    memcpy(ring_payload(ring, position, size), data, size);
+    pgas_copy(ring_payload(ring, position, size), data, size);
     cell->kind = (uint8_t)kind;
     cell->sender = (uint16_t)sender;
     cell->size = (uint32_t)size;

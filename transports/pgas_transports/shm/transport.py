@@ -47,8 +47,9 @@ class ShmTransport(Transport):
         self._bell = -1
         self._leaving = False
         self._inbox = Inbox()
-        self.poll = self._inbox.poll  # type: ignore[method-assign]  # Spares a Python frame.
-        self.idle = self._inbox.idle  # type: ignore[method-assign]
+        if type(self).poll is ShmTransport.poll:
+            self.poll = self._inbox.poll  # type: ignore[method-assign]  # Spares a Python frame.
+            self.idle = self._inbox.idle  # type: ignore[method-assign]
 
     @property
     def address(self) -> bytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import socket
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,6 +12,7 @@ from select import EPOLLIN, EPOLLOUT
 
 from pgas_transports.framing import GOODBYE, FrameError, Outbox, Parser, announce, mark
 from pgas_transports.interface import Receiver
+from pgas_transports.tcp.stream import Stream
 from pgas_transports.tcp.watcher import Watcher
 
 SLICE = 1 << 19
@@ -27,6 +29,8 @@ class Shared:
     watcher: Watcher
     scratch: mmap = field(default_factory=lambda: mmap(-1, 1 << 16, MAP_PRIVATE))
     """Where heads are read to. It holds nothing between reads."""
+    streams: dict[int, Link] = field(default_factory=dict)
+    """By descriptor."""
     backlogged: set[Link] = field(default_factory=set)
     unfinished: set[Link] = field(default_factory=set)
     left: set[int] = field(default_factory=set)
@@ -34,14 +38,12 @@ class Shared:
     lost: set[int] = field(default_factory=set)
 
 
-class Link:
+class Link(Stream):
     """A channel. It queues what it is given until `attach` brings it a trusted connection.
 
     Whichever end leaves first sends a goodbye and half-closes, the other replies in kind, and both
     read to the end: closing a socket with unread data would discard what it has yet to deliver.
     """
-
-    sock: socket.socket
 
     def __init__(self, peer: int, lane: int, shared: Shared) -> None:
         self.peer = peer
@@ -52,28 +54,20 @@ class Link:
         self._scratch = shared.scratch
         self._parser = Parser(peer, shared.receiver)
         self._outbox = Outbox()
-        self._clear = False  # Whether a send may go straight to the socket.
         self._leaving = False  # Whether the outbox takes nothing more.
         self._drained = False  # Whether the peer's stream has ended, after its goodbye.
         self._send_error: OSError | None = None
         shared.unfinished.add(self)
 
-    def send(self, head: bytes, /) -> None:
-        frame = mark(len(head)) + head
-        if self._clear:
-            try:
-                sent = self.sock.send(frame, _NO_SIGPIPE)
-            except OSError as error:
-                sent = self._refused(error)
-            if sent == len(frame):
-                return
-            frame = frame[sent:]
-        self._queue(frame, None)
+    def defer(self, head: bytes, sent: int) -> None:
+        if sent < 0:
+            sent = self._refused(OSError(-sent, os.strerror(-sent)))
+        self._queue((mark(len(head)) + head)[sent:], None)
 
     def send_body(self, head: bytes, body: memoryview, done: Callable[[], None], /) -> None:
         front = announce(head, len(body))
         sent = 0
-        if self._clear:
+        if self.clear:
             try:
                 sent = self.sock.sendmsg((front, body[:SLICE]), (), _NO_SIGPIPE)
             except OSError as error:
@@ -98,8 +92,8 @@ class Link:
             return
         self._outbox.append((piece, done))
         self._shared.backlogged.add(self)
-        if self._clear:
-            self._clear = False
+        if self.clear:
+            self.clear = False
             self._watch()
 
     def _watch(self) -> None:
@@ -109,8 +103,10 @@ class Link:
     def attach(self, sock: socket.socket) -> None:
         """Take over `sock`, whose handshake is complete."""
         self.sock = sock
-        self.attached = True
-        self._clear = not self._outbox
+        self.fd = sock.fileno()
+        self._shared.streams[self.fd] = self
+        self.attached = self.between_frames = True
+        self.clear = not self._outbox
         self._watch()
         if self._outbox:
             self._write()
@@ -134,7 +130,7 @@ class Link:
         due = outbox.advance(sent)
         if not outbox:
             self._shared.backlogged.discard(self)
-            self._clear = not self._leaving
+            self.clear = not self._leaving
             self._watch()
             if self._leaving:
                 with suppress(OSError):
@@ -158,11 +154,17 @@ class Link:
             self._ended(self._send_error)
         elif gap is not None:
             parser.filled(nbytes)
+            self.between_frames = parser.gap is None and not self.finished
         else:
-            try:
-                parser.feed(self._scratch, nbytes)
-            except FrameError as error:
-                self.fail(str(error))
+            self.parse(self._scratch, nbytes)
+
+    def parse(self, data: bytes | mmap, nbytes: int) -> None:
+        parser, self.between_frames = self._parser, False
+        try:
+            parser.feed(data, nbytes)
+        except FrameError as error:
+            self.fail(str(error))
+        self.between_frames = not (parser.mid_frame or parser.ended or self.finished)
 
     def _ended(self, error: OSError | None) -> None:
         if self._parser.ended:
@@ -207,7 +209,7 @@ class Link:
     def abandon(self) -> None:
         """Drop what is queued and what is sent from now on, without any call or I/O."""
         self.finished = self._leaving = True
-        self._clear = False
+        self.clear = self.between_frames = False
         self._outbox.clear()
         self._shared.backlogged.discard(self)
         self._shared.unfinished.discard(self)

@@ -13,10 +13,9 @@ from pgas_transports.interface import Channel, Costs, JobInfo, Receiver, Transpo
 from pgas_transports.tcp import network
 from pgas_transports.tcp.handshake import listener_key, version_mismatch
 from pgas_transports.tcp.link import Shared
+from pgas_transports.tcp.stream import poller
 from pgas_transports.tcp.switchboard import Contact, Switchboard
 from pgas_transports.tcp.watcher import Watcher
-
-_MOST_EVENTS = 32
 
 
 class TcpTransport(Transport):
@@ -37,8 +36,11 @@ class TcpTransport(Transport):
         self._shared = Shared(receiver, self._watcher)
         key = listener_key(job.secret, self._token)
         self._switchboard = Switchboard(job, self._shared, listener, key)
-        self._ready = self._watcher.epoll.poll
-        self._callbacks = self._watcher.callbacks
+        self._poll = poller(
+            self._watcher.epoll, self._shared.streams, receiver.handlers, self._serve
+        )
+        if type(self).poll is TcpTransport.poll:
+            self.poll = self._poll  # type: ignore[method-assign]  # Spares a Python frame.
         self._leaving = False
 
     @property
@@ -74,14 +76,12 @@ class TcpTransport(Transport):
         return self._switchboard.open(peer, lane)
 
     def poll(self) -> bool:
-        ready = self._ready(0, _MOST_EVENTS)
-        if not ready:
-            return False
-        for fd, events in ready:
-            self._callbacks[fd](events)
+        return self._poll()
+
+    def _serve(self, fd: int, events: int) -> None:
+        self._watcher.callbacks[fd](events)
         if self._leaving:
             self._leave_if_finished()
-        return True
 
     @property
     def busy(self) -> bool:
@@ -104,6 +104,7 @@ class TcpTransport(Transport):
     def close(self) -> None:
         self._leaving = False
         self._switchboard.close()
+        self._shared.streams.clear()
         self._watcher.close()
 
 
