@@ -28,7 +28,7 @@ TURN = 0.002
 """How long awaits that never have to park may keep other trio tasks waiting."""
 
 _LONGEST_TURN = 0.05
-"""How long trio may be kept waiting when it has no other task, for it may be another loop's guest."""
+"""How long trio may be kept waiting even with no other task: it may be another loop's guest."""
 
 _pump: RunVar[Pump | None] = RunVar("pgas pump", default=None)
 

@@ -34,7 +34,6 @@ class Operation(Protocol):
     """A one-sided operation, as its endpoint tracks it."""
 
     id: int
-    report: Report
     load: int
     """Roughly the memory that it ties up, here or at the target, until it completes."""
     ordered: bool
@@ -43,6 +42,7 @@ class Operation(Protocol):
     def start(self) -> None: ...
     def acknowledged(self) -> None: ...
     def land(self, position: int, data: Payload) -> None: ...
+    def report_failure(self, error: BaseException) -> None: ...
     def fail(self, error: BaseException) -> None: ...
     def place(self, position: int, nbytes: int) -> memoryview | None:
         """Where data can go without `land`, to be followed by `acknowledged`."""
@@ -180,9 +180,7 @@ class Endpoint:
 
         A `bundled` one waits for company: until a flush, a fence, or one that is not bundled.
         """
-        self.pending[operation.id] = operation
-        self.load += operation.load
-        self._engine.unfinished.add(self)
+        self._track(operation)
         if self.clear_at != self._engine.fences:
             self.admit(lambda: self._start(operation))
         elif bundled:
@@ -195,6 +193,16 @@ class Endpoint:
             if self._bundle:
                 self.send_bundle()
             self._start(operation)
+
+    def adopt(self, operation: Operation) -> None:
+        """Track an ordered operation that has started already."""
+        self._track(operation)
+        self._running += 1
+
+    def _track(self, operation: Operation) -> None:
+        self.pending[operation.id] = operation
+        self.load += operation.load
+        self._engine.unfinished.add(self)
 
     def _start(self, operation: Operation) -> None:
         self._running += 1

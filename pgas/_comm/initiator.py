@@ -12,16 +12,15 @@ from .._async.future import Future
 from .._async.notifier import Notifier
 from .._async.passes import block
 from .._async.persona import local
-from .._memory.pointer import GlobalPtr
 from .._settings import PROTOCOLS
 from .caller import Call, Caller
 from .endpoint import Endpoint, Report
 from .engine import Engine
 from .protocols import Name
-from .transfers import Array, Atomic, BarePut, Get, Place, Put, Transfer, Update
+from .transfers import Array, Atomic, Get, Place, Put, SentPut, Transfer, Update
 from .wire import INLINE
 
-_MOST_LOAD: Final = 32 << 20
+MOST_LOAD: Final = 32 << 20
 """How much memory the unfinished operations to one peer may tie up before the next one waits."""
 
 _COUNTERS: Final = {name: f"protocol.{name}" for name in PROTOCOLS}
@@ -52,20 +51,14 @@ class Initiator:
         notifier.free_source()
         return result
 
-    def put_bytes(self, data: bytes, dest: GlobalPtr) -> Future[None] | None:
-        """For the shortcut of `rput`: a put to another node. `None` unless it can go `short`."""
-        engine, region = self._engine, dest._region
-        endpoint = engine.endpoints[region.rank]
-        if len(data) >= endpoint.selector.short_below or region.key or endpoint.load > _MOST_LOAD:
-            return None
+    def track_put(self, endpoint: Endpoint, id: int, nbytes: int) -> Future[None]:
+        """The future of a short put that a shortcut has sent. This alone needs the lock."""
         persona = local.thread.current
         persona._sent = True
-        report = _ToFuture()
-        future = report.future = Future(persona)
-        with engine.lock:
-            endpoint.submit(BarePut(engine.new_id(), endpoint, dest._offset, data, report))
-            engine.counters["protocol.short"] += 1
-        return future
+        put = SentPut(id, endpoint, nbytes, Future(persona))
+        endpoint.adopt(put)
+        self._engine.counters["protocol.short"] += 1
+        return put.future
 
     def get(self, notifier: Notifier, target: Place, out: Array, value: Callable[[], Any]) -> Any:
         """Fill `out`, which has as many elements as `target`. Its value is `value()`."""
@@ -195,8 +188,8 @@ class Initiator:
         engine = self._engine
         for transfer in transfers:
             endpoint = transfer.endpoint
-            if endpoint.load > _MOST_LOAD:
-                block(lambda: endpoint.load <= _MOST_LOAD // 2)  # noqa: B023
+            if endpoint.load > MOST_LOAD:
+                block(lambda: endpoint.load <= MOST_LOAD // 2)  # noqa: B023
             for call in transfer.remote:
                 self._caller.charge(endpoint, call)
         local.thread.current._sent = True
@@ -209,22 +202,6 @@ class Initiator:
                     engine.counters[_COUNTERS[transfer.protocol]] += 1
                 bundled = self._bundles and transfer.ordered and transfer.protocol == "short"
                 transfer.endpoint.submit(transfer, bundled)
-
-
-class _ToFuture:
-    """The report of an operation whose only completion is its future."""
-
-    __slots__ = ("future",)
-
-    future: Future[None]
-
-    def source_done(self) -> None: ...
-
-    def done(self, value: Any = None) -> None:
-        self.future._succeed_later(value)
-
-    def failed(self, error: BaseException) -> None:
-        self.future._persona._post(self.future._fail, error)
 
 
 class _Relay:

@@ -21,9 +21,8 @@ from pgas_transports import atomics
 
 from .._memory.space import AddressSpace
 from . import wire
-from .endpoint import Endpoint, Payload, Report
+from .endpoint import Endpoint, Payload
 from .engine import Engine, Malformed
-from .transfers import Silent
 
 # A slot is 0 or `ticket << 3 | state | exclusive`, so that sorting slots gives the queue.
 _EXCLUSIVE: Final = 1
@@ -214,7 +213,6 @@ class _Release:
 
     load = 0
     ordered = True
-    report: Report = Silent()
 
     def __init__(self, endpoint: Endpoint, id: int, head: bytes) -> None:
         self._endpoint = endpoint
@@ -232,6 +230,9 @@ class _Release:
 
     def place(self, position: int, nbytes: int) -> None:
         return None
+
+    def report_failure(self, error: BaseException) -> None:
+        pass  # Whoever flushes it hears of the job's failure.
 
     def fail(self, error: BaseException) -> None:
         raise Malformed(f"rank {self._endpoint.rank} refused the release of a lock: {error}")

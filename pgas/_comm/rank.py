@@ -34,6 +34,7 @@ class Rank:
         "server",
         "size",
         "space",
+        "target",
     )
 
     def __init__(
@@ -56,7 +57,7 @@ class Rank:
         self.server = Server(engine, self.caller, self.registry, master, start_task)
         self.initiator = Initiator(engine, self.caller)
         self.locks = Locks(engine, space)
-        Target(engine, space)
+        self.target = Target(engine, space)
         self.on_abort: Callable[[BaseException], None] = lambda error: None
         """Fails what the layer above has pending."""
 
@@ -72,7 +73,7 @@ class Rank:
         """Fail everything that is still pending. For a job that is over."""
         for endpoint in self.engine.unfinished:
             for operation in endpoint.pending.values():
-                operation.report.failed(error)
+                operation.report_failure(error)
         for sink in self.caller.awaited.values():
             sink._persona._post(sink._fail, error)
         self.on_abort(error)

@@ -15,20 +15,26 @@ from pgas_transports import atomics
 from pgas_transports.copy_engine import Layout, decode
 from pgas_transports.copy_engine.arrays import opaque
 
+from .._fastpath import shortcut
 from .._memory.space import AddressSpace, Region
 from . import wire
 from .endpoint import Operation, Payload
 from .engine import Engine, Malformed, Placement
 
 _WORD = 8
+_ACK = wire.KIND.pack(wire.ACK)
+_IDS = struct.Struct("<Q")
+_MOST_ACK = 4096
+_ID = slice(1, wire.ID.size)
 
 
 class Target:
     def __init__(self, engine: Engine, space: AddressSpace) -> None:
         self._engine = engine
         self._space = space
-        self._acks: dict[int, list[int]] = {}
-        engine.handle(wire.PUT, wire.REQUEST, self._on_put, self._place_put)
+        self._acks: dict[int, bytes] = {}
+        """By peer, the ACK that is due."""
+        engine.handle(wire.PUT, None, self._on_put, self._place_put)
         engine.handle(wire.SCATTER, wire.REQUEST, self._on_scatter)
         engine.handle(wire.GET, wire.FETCH, self._on_get)
         engine.handle(wire.ATOMIC, wire.UPDATE, self._on_atomic)
@@ -40,19 +46,19 @@ class Target:
 
     # Requests.
 
-    def _acknowledge(self, peer: int, id: int) -> None:
+    def _acknowledge(self, peer: int, id: bytes) -> None:
         """One message at the end of the poll answers all of a peer's requests."""
-        if not self._acks:
+        acks = self._acks
+        if not acks:
             self._engine.soon(self._send_acks)
-        self._acks.setdefault(peer, []).append(id)
+        ack = acks[peer] = acks.get(peer, _ACK) + id
+        if len(ack) > _MOST_ACK:
+            self._engine.endpoints[peer].send(acks.pop(peer))
 
     def _send_acks(self) -> None:
-        acks, self._acks = self._acks, {}
-        most = wire.INLINE // 8
-        for peer, ids in acks.items():
-            for first in range(0, len(ids), most):
-                some = ids[first : first + most]
-                self._engine.endpoints[peer].send(struct.pack(f"<B{len(some)}Q", wire.ACK, *some))
+        while self._acks:
+            peer, ack = self._acks.popitem()
+            self._engine.endpoints[peer].send(ack)
 
     def _region(self, peer: int, id: int, key: int) -> Region | None:
         """The memory that a request names. If there is none, refuses the request."""
@@ -87,21 +93,24 @@ class Target:
         endpoint.send_bundle()
 
     def _on_ping(self, peer: int, head: bytes) -> None:
-        self._acknowledge(peer, wire.ID.unpack(head)[1])
+        wire.ID.unpack(head)  # Refuses one that is cut short.
+        self._acknowledge(peer, head[_ID])
 
-    def _on_put(self, peer: int, head: bytes, data: Payload) -> None:
+    @shortcut("on_put")
+    def _on_put(self, peer: int, head: bytes, body: Payload | None = None) -> None:
         _, id, key, offset = wire.REQUEST.unpack_from(head)
+        data = body or head[wire.REQUEST.size :]
         if region := self._region(peer, id, key):
             self._span(peer, region, offset, len(data))[:] = data
-            self._acknowledge(peer, id)
+            self._acknowledge(peer, head[_ID])
 
     def _place_put(self, peer: int, head: bytes, nbytes: int) -> Placement:
-        _, id, key, offset = wire.REQUEST.unpack(head)
+        _, _, key, offset = wire.REQUEST.unpack(head)
         region = self._space.attached.get(key) if key else self._space.own
         if region is None or nbytes <= _WORD:  # A word may arrive in parts, but is stored whole.
             buffer = np.empty(nbytes, np.uint8).data
             return buffer, partial(self._on_put, peer, head, buffer)
-        return self._span(peer, region, offset, nbytes), partial(self._acknowledge, peer, id)
+        return self._span(peer, region, offset, nbytes), partial(self._acknowledge, peer, head[_ID])
 
     def _on_scatter(self, peer: int, head: bytes, payload: Payload) -> None:
         _, id, key, size = wire.REQUEST.unpack_from(head)
@@ -112,7 +121,7 @@ class Target:
                 raise Malformed(f"rank {peer} sent {len(data)} bytes for {layout}")
             assert region.memory is not None
             layout.write(region.memory, np.frombuffer(data, opaque(layout.itemsize)))
-            self._acknowledge(peer, id)
+            self._acknowledge(peer, head[_ID])
 
     def _on_get(self, peer: int, head: bytes, encoded: Payload) -> None:
         _, id, key, position, stream = wire.FETCH.unpack_from(head)
@@ -153,7 +162,7 @@ class Target:
         except (ValueError, IndexError) as error:
             raise Malformed(f"an atomic operation from rank {peer} is invalid: {error}") from None
         if old is None:
-            self._acknowledge(peer, id)
+            self._acknowledge(peer, head[_ID])
         else:
             self._engine.endpoints[peer].post(wire.ANSWER.pack(wire.DATA, id, 0), memoryview(old))
 
@@ -164,7 +173,7 @@ class Target:
 
     def _on_ack(self, peer: int, head: bytes) -> None:
         pending = self._engine.endpoints[peer].pending
-        for id in struct.unpack_from(f"<{len(head) >> 3}Q", head, 1):
+        for (id,) in _IDS.iter_unpack(head[1:]):
             if operation := pending.get(id):
                 operation.acknowledged()
 

@@ -22,6 +22,7 @@ from numpy.typing import NDArray
 from pgas_transports import atomics
 from pgas_transports.copy_engine import Layout, Span, as_bytes, flat_read, flat_write
 
+from .._async.future import Future
 from .._memory.space import Region
 from . import wire
 from .caller import Call, Caller
@@ -159,8 +160,11 @@ class Transfer:
         else:
             self._finish(value)
 
-    def fail(self, error: BaseException) -> None:
+    def report_failure(self, error: BaseException) -> None:
         self.report.failed(error)
+
+    def fail(self, error: BaseException) -> None:
+        self.report_failure(error)
         self.endpoint.complete(self)
 
     def acknowledged(self) -> None:
@@ -196,7 +200,7 @@ class Put(Transfer):
         """The data is there, or, with `error`, never will be."""
         if error is not None:
             self.report.failed(error)
-            self.report, self.remote = Silent(), ()
+            self.report, self.remote = _Silent(), ()
             self.target = self.target._replace(layout=_NOTHING)
             self._source = np.empty(0, self.target.dtype)
         self._advance()
@@ -246,27 +250,24 @@ class Put(Transfer):
             self.report.source_done()
 
 
-class BarePut(Transfer):
-    """A short put to a heap whose bytes are at hand, and that has no remote completion."""
+class SentPut(Transfer):
+    """A short put to a heap that has been sent, and whose only completion is its future."""
 
-    __slots__ = ("_request",)
+    __slots__ = ("future",)
 
-    def __init__(
-        self, id: int, endpoint: Endpoint, offset: int, data: bytes, report: Report
-    ) -> None:
+    def __init__(self, id: int, endpoint: Endpoint, nbytes: int, future: Future[None]) -> None:
         self.id = id
         self.endpoint = endpoint
-        self.report = report
-        self.load = _OPERATION_COST + len(data)
+        self.future = future
+        self.load = _OPERATION_COST + nbytes
         self.ordered = True
-        self._request = wire.REQUEST.pack(wire.PUT, id, 0, offset) + data
-
-    def start(self) -> None:
-        self.endpoint.send(self._request)
 
     def acknowledged(self) -> None:
-        self.report.done()
+        self.future._succeed_later(None)
         self.endpoint.complete(self)
+
+    def report_failure(self, error: BaseException) -> None:
+        self.future._persona._post(self.future._fail, error)
 
 
 def pack_put(
@@ -392,7 +393,7 @@ def pack_atomic(id: int, target: Place, update: Update) -> tuple[bytes, bytes]:
     return head, b"".join([part.data for part in parts if part is not None])
 
 
-class Silent:
+class _Silent:
     """The report of an operation that nobody needs to hear of."""
 
     def source_done(self) -> None: ...

@@ -1,4 +1,4 @@
-/* A barrier or a small reduction among the ranks of one node. See _ops/collectives/board.py.
+/* A barrier, or a small reduction among the ranks of one node. See _ops/collectives/board.py.
  *
  * The call posts on the team's board and waits briefly for the other members. If they are late, or
  * anything is unusual, it declines: Python then posts the same bytes again, which nobody can tell.
@@ -18,7 +18,7 @@ typedef struct {
 } Post;
 
 typedef struct {
-    PyObject *group, *board, *slots;
+    PyObject *group, *board, *slots; /* Without a board, `slots` is NULL. */
 } Meeting;
 
 static Post *post_of(const Meeting *meeting, Py_ssize_t member)
@@ -26,24 +26,22 @@ static Post *post_of(const Meeting *meeting, Py_ssize_t member)
     return PyMemoryView_GET_BUFFER(PyTuple_GET_ITEM(meeting->slots, member))->buf;
 }
 
-/* Whether the caller may start a collective, and the team is on one node with none in flight. */
+/* Whether the caller may start a collective, and the team has none in flight. */
 static bool find_meeting(const Call *call, PyObject *team, Meeting *meeting)
 {
     PyObject *group = job.world;
-    if (team && team != Py_None) {
-        if (!Py_IS_TYPE(team, (PyTypeObject *)job.Team))
-            return false;
-        group = SLOT(team, Team, _group);
-    }
-    PyObject *board = group ? SLOT(group, Group, board) : Py_None;
-    if (board == Py_None || SLOT(group, Group, ended) != Py_False
-        || SLOT(group, Group, broken) != Py_None || PyDict_GET_SIZE(SLOT(group, Group, active)) > 0
-        || PyDict_GET_SIZE(job.early) > 0 || SLOT(call->thread, ThreadState, in_callback) != Py_False
+    if (team && team != Py_None)
+        group = Py_IS_TYPE(team, (PyTypeObject *)job.Team) ? SLOT(team, Team, _group) : NULL;
+    if (!group || SLOT(group, Group, ended) != Py_False || SLOT(group, Group, broken) != Py_None
+        || PyDict_GET_SIZE(SLOT(group, Group, active)) > 0 || NUMBER(group, Group, posted) > 0
+        || SLOT(call->thread, ThreadState, in_callback) != Py_False
         || SLOT(call->thread, ThreadState, current) != SLOT(job.runtime, Runtime, master))
         return false;
-    Py_ssize_t parity = (NUMBER(board, Board, turn) + 1) % 2;
-    *meeting = (Meeting){group, board, PyTuple_GET_ITEM(SLOT(board, Board, slots), parity)};
-    return PyTuple_GET_SIZE(meeting->slots) == NUMBER(group, Group, size);
+    *meeting = (Meeting){group, SLOT(group, Group, board)};
+    if (meeting->board != Py_None)
+        meeting->slots = PyTuple_GET_ITEM(SLOT(meeting->board, Board, slots),
+                                          (NUMBER(meeting->board, Board, turn) + 1) % 2);
+    return true;
 }
 
 /* Posts, and returns whether every member soon posted the same collective. */
@@ -84,7 +82,8 @@ static bool meet(const Meeting *meeting, uint64_t signature, const void *payload
 /* Counts the collective, and gives its future, which knows its call site. Takes over `value`. */
 static PyObject *conclude(const Call *call, const Meeting *meeting, PyObject *value)
 {
-    if (!add(&SLOT(meeting->board, Board, turn), 1) || !add(&SLOT(meeting->group, Group, started), 1))
+    if ((meeting->slots && !add(&SLOT(meeting->board, Board, turn), 1))
+        || !add(&SLOT(meeting->group, Group, started), 1))
         Py_CLEAR(value);
     PyObject *future = deferred_future(call->thread, job.WatchedFuture, value);
     PyFrameObject *frame = PyEval_GetFrame();
@@ -117,11 +116,12 @@ static PyObject *locked(Attempt *attempt, const Call *call)
 /* Its details are the name and the signature. */
 static PyObject *barrier(const Call *call)
 {
-    PyObject *team = NULL;
+    PyObject *team = NULL, *signature = PyTuple_GET_ITEM(call->details, 1);
     Meeting meeting;
     if (call->count != 0 || !read_keywords(call, names.team, &team, NULL, NULL)
         || PySet_GET_SIZE(ENGINE(unfinished)) > 0 || !find_meeting(call, team, &meeting)
-        || !meet(&meeting, PyLong_AsUnsignedLongLong(PyTuple_GET_ITEM(call->details, 1)), "", 0))
+        || (meeting.slots && !meet(&meeting, PyLong_AsUnsignedLongLong(signature), "", 0))
+        || !follow_script(meeting.group, signature))
         return DECLINE;
     return conclude(call, &meeting, Py_NewRef(Py_None));
 }
@@ -167,6 +167,8 @@ static PyObject *reduce_all(const Call *call)
     int type = type_code(PyArray_DESCR(value));
     size_t length = PyArray_SIZE(value) * pgas_type_size(type);
     if (!pgas_atomic_supported(op, type) || length > CAPACITY || !find_meeting(call, team, &meeting)
+        || !meeting.slots || PyTuple_GET_SIZE(meeting.slots) != NUMBER(meeting.group, Group, size)
+        || PyDict_GET_SIZE(job.early) > 0
         || (out && !(is_dense_array(out) && PyArray_DESCR(into) == PyArray_DESCR(value)
                      && PyArray_ISWRITEABLE(into) && PyArray_SAMESHAPE(into, value))))
         return DECLINE;

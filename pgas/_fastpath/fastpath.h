@@ -17,6 +17,7 @@
 
 /* What `enable` is given, by name. */
 #define OBJECTS(X)                                                                                 \
+    X(target) X(exchange) X(heap) X(PUT) X(POST) X(MOST_LOAD)                                      \
     X(engine) X(caller) X(server) X(initiator) X(run_calls) X(world) X(early) X(runtime) X(local)  \
     X(run_queue)                                                                                   \
     X(SPIN) X(LONGEST_SPIN) X(PATIENCE) X(NEVER) X(TYPES) X(CALLS) X(REPLY) X(BATCH_BYTES)         \
@@ -25,6 +26,8 @@
 
 /* The slots that shortcuts use. `enable` is given each class too, and finds their offsets. */
 #define SLOTS(X)                                                                                   \
+    X(Group, id) X(Group, me) X(Group, script) X(Group, posted) X(Exchange, surplus)               \
+    X(Endpoint, selector) X(Endpoint, load) X(Selector, short_below) X(Region, key)                \
     X(Runtime, poll) X(Runtime, failure) X(Runtime, crowded) X(Runtime, master)                    \
     X(ThreadState, current) X(ThreadState, personas) X(ThreadState, in_callback)                   \
     X(ThreadState, listeners) X(ThreadState, sleepers) X(ThreadState, next_turn)                   \
@@ -53,7 +56,8 @@
 
 /* Interned strings. */
 #define NAMES(X)                                                                                   \
-    X(thread) X(wake) X(put_bytes) X(prepare) X(call) X(_require_until_progress) X(follow)         \
+    X(is_clear) X(_acknowledge)                                                                    \
+    X(thread) X(wake) X(track_put) X(prepare) X(call) X(_require_until_progress) X(follow)         \
     X(conclude) X(append) X(popleft) X(attend) X(broke) X(wake_sleepers) X(poll) X(fail) X(out)    \
     X(cx) X(team) X(operation) X(future) X(promise) X(rpc) X(as_rpc)
 
@@ -116,6 +120,7 @@ typedef struct {
 typedef PyObject *Attempt(const Call *call);
 
 #define ATTEMPTS(X)                                                                                \
+    X(on_put)                                                                                      \
     X(poll) X(run_queue) X(spin) X(await) X(add) X(index) X(rput) X(rget) X(atomic) X(rpc)         \
     X(rpc_ff) X(on_calls) X(run_calls) X(on_reply) X(barrier) X(reduce_all) X(await_watched)       \
     X(drop_watched)
@@ -169,6 +174,13 @@ typedef struct {
 } Invocation;
 PyObject *invoke(PyObject *thread, const Invocation *call);
 bool send_head(PyObject *endpoint, const char *start, const Cursor *written);
+
+/* signals.c */
+bool follow_script(PyObject *group, PyObject *signature);
+
+/* messages.c */
+void put_word(char *at, uint64_t word);
+PyObject *put_by_message(PyObject *endpoint, Py_ssize_t offset, const void *data, Py_ssize_t nbytes);
 
 /* completions.c */
 typedef struct {

@@ -22,7 +22,7 @@ static PyObject *through_frame(const Call *call, PyMethodDef *body, PyObject **m
     return PyObject_Vectorcall(PyTuple_GET_ITEM(call->details, 0), args, 2, NULL);
 }
 
-/* Whether `Engine.attend` has anything to do. */
+/* Whether a flag has been raised, or the alarm is due. */
 static bool needs_attention(PyObject *engine)
 {
     PyObject *flags = SLOT(engine, Engine, flags);
@@ -33,8 +33,22 @@ static bool needs_attention(PyObject *engine)
             return true;
     }
     double alarm_at = PyFloat_AS_DOUBLE(SLOT(engine, Engine, _alarm_at));
-    return PyList_GET_SIZE(SLOT(engine, Engine, _chores)) > 0
-        || (alarm_at != INFINITY && monotonic() >= alarm_at);
+    return alarm_at != INFINITY && monotonic() >= alarm_at;
+}
+
+static int do_chores(PyObject *engine)
+{
+    PyObject *chores = SLOT(engine, Engine, _chores), *none;
+    if (PyList_GET_SIZE(chores) == 0)
+        return 0;
+    if ((none = PyList_New(0)) == NULL)
+        return -1;
+    SLOT(engine, Engine, _chores) = none;
+    bool done = true;
+    for (Py_ssize_t i = 0; done && i < PyList_GET_SIZE(chores); i++)
+        done = succeeded(PyObject_CallNoArgs(PyList_GET_ITEM(chores, i)));
+    Py_DECREF(chores);
+    return done ? 1 : -1;
 }
 
 /* What `Engine.poll` does under the lock. */
@@ -45,8 +59,9 @@ static PyObject *poll_engine(PyObject *Py_UNUSED(self), PyObject *engine)
     for (Py_ssize_t i = 0; moved >= 0 && i < PyTuple_GET_SIZE(polls); i++)
         moved |= truth(PyObject_CallNoArgs(PyTuple_GET_ITEM(polls, i)));
     Py_DECREF(polls);
-    if (moved >= 0 && needs_attention(engine))
-        moved |= truth(PyObject_CallMethodNoArgs(engine, names.attend));
+    if (moved >= 0)
+        moved |= needs_attention(engine) ? truth(PyObject_CallMethodNoArgs(engine, names.attend))
+                                         : do_chores(engine);
     if (moved < 0) {
         PyObject *error = catch_exception();
         moved = error ? truth(PyObject_CallMethodOneArg(engine, names.broke, error)) : -1;
@@ -107,7 +122,8 @@ PyObject *attempt_run_queue(const Call *call)
 /* Whether a poll of the network would certainly do nothing. */
 static int is_idle(PyObject *runtime)
 {
-    if (!job.engine || SLOT(runtime, Runtime, failure) != Py_None || needs_attention(job.engine))
+    if (!job.engine || SLOT(runtime, Runtime, failure) != Py_None || needs_attention(job.engine)
+        || PyList_GET_SIZE(ENGINE(_chores)) > 0)
         return 0;
     PyObject *idlers = Py_NewRef(ENGINE(idlers));
     int idle = 1;

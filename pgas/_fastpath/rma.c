@@ -1,30 +1,33 @@
-/* Puts, gets and atomics with nothing to convert, on this rank's node. See _ops/rma.py. */
+/* Puts, gets and atomics with nothing to convert. See _ops/rma.py. */
 #include "fastpath.h"
-
-#define MOST_SHORT (16 * 1024)
 
 /* What a pointer or a view of slices names. Their common slots are those of one base class. */
 typedef struct {
     PyObject *region, *endpoint;
-    char *address; /* NULL unless this rank can load and store it, with no fence in the way. */
+    char *address; /* NULL unless this rank can load and store it. */
     PyArray_Descr *dtype;
     Py_ssize_t room; /* For a pointer, how many elements there are. For a view, -1. */
     Axes axes;
 } Place;
 
+/* Whether `target` is live, and any fence before it can be settled without waiting. */
 static bool find_place(PyObject *target, Place *place)
 {
     if (!read_axes(target, &place->axes))
         return false;
-    place->room = Py_IS_TYPE(target, (PyTypeObject *)job.GlobalPtr) ? place->axes.shape[0] : -1;
     PyObject *region = place->region = SLOT(target, GlobalPtr, _region);
+    PyObject *endpoint = place->endpoint = PyDict_GetItem(ENGINE(endpoints), SLOT(region, Region, rank));
+    if (endpoint == NULL || SLOT(region, Region, live) != Py_True)
+        return false;
+    if (!is_clear(endpoint))
+        return truth(PyObject_CallMethodNoArgs(endpoint, names.is_clear)) > 0 && job.engine
+            && find_place(target, place);
     PyObject *memory = SLOT(region, Region, memory);
+    place->room = Py_IS_TYPE(target, (PyTypeObject *)job.GlobalPtr) ? place->axes.shape[0] : -1;
     place->dtype = (PyArray_Descr *)SLOT(target, GlobalPtr, _dtype);
-    place->endpoint = PyDict_GetItem(ENGINE(endpoints), SLOT(region, Region, rank));
-    place->address = NULL;
-    if (memory != Py_None && place->endpoint && is_clear(place->endpoint))
-        place->address = PyArray_BYTES((PyArrayObject *)memory) + NUMBER(target, GlobalPtr, _offset);
-    return SLOT(region, Region, live) == Py_True;
+    place->address = memory == Py_None ? NULL
+        : PyArray_BYTES((PyArrayObject *)memory) + NUMBER(target, GlobalPtr, _offset);
+    return true;
 }
 
 static bool copy_view(Place *place, PyArrayObject *local, bool put)
@@ -148,26 +151,19 @@ static PyObject *directly(
     return result;
 }
 
-/* A put to another node: Python sends it if it is short, and otherwise answers None. */
-static PyObject *put_by_message(PyObject *source, PyObject *target)
+static PyObject *put_elsewhere(PyObject *source, PyObject *target)
 {
     Place place;
     Word word;
-    if (!find_place(target, &place) || SLOT(place.region, Region, memory) != Py_None)
+    if (!find_place(target, &place) || place.address || NUMBER(place.region, Region, key) != 0)
         return DECLINE;
+    Py_ssize_t offset = NUMBER(target, GlobalPtr, _offset);
     PyArrayObject *array = as_array_of(source, place.dtype);
-    if (array ? !fits_pointer(&place, array) || PyArray_NBYTES(array) > MOST_SHORT
-              : !is_scalar_for(&place, source, &word))
-        return DECLINE;
-    PyObject *data = array ? PyBytes_FromStringAndSize(PyArray_DATA(array), PyArray_NBYTES(array))
-                           : PyBytes_FromStringAndSize((char *)&word, PyDataType_ELSIZE(place.dtype));
-    PyObject *args[] = {Py_NewRef(job.initiator), data, target};
-    PyObject *future = data ? PyObject_VectorcallMethod(names.put_bytes, args, 3, NULL) : NULL;
-    Py_DECREF(args[0]);
-    Py_XDECREF(data);
-    if (future == Py_None)
-        Py_CLEAR(future);
-    return future;
+    if (array && fits_pointer(&place, array))
+        return put_by_message(place.endpoint, offset, PyArray_DATA(array), PyArray_NBYTES(array));
+    if (!array && is_scalar_for(&place, source, &word))
+        return put_by_message(place.endpoint, offset, &word, PyDataType_ELSIZE(place.dtype));
+    return DECLINE;
 }
 
 PyObject *attempt_rput(const Call *call)
@@ -180,7 +176,7 @@ PyObject *attempt_rput(const Call *call)
     PyObject *result = directly(call, put, call->args[1], call->args[0], &asked);
     if (result || cx || PyErr_Occurred() || !job.engine)
         return result;
-    return put_by_message(call->args[0], call->args[1]);
+    return put_elsewhere(call->args[0], call->args[1]);
 }
 
 PyObject *attempt_rget(const Call *call)

@@ -15,21 +15,25 @@ from .._comm import wire
 from .._comm.caller import BATCH_BYTES, MESSAGE_COST, Caller
 from .._comm.endpoint import Endpoint
 from .._comm.engine import Engine
+from .._comm.initiator import MOST_LOAD
+from .._comm.protocols import Selector
 from .._comm.rank import Rank
 from .._comm.server import Server
 from .._memory.pointer import GlobalPtr, GlobalView
 from .._memory.space import Region
 from .._ops.collectives.board import Board
 from .._ops.collectives.calls import WatchedFuture
+from .._ops.collectives.exchange import Exchange
 from .._ops.collectives.group import Group
+from .._ops.collectives.messages import POST
 from .._ops.collectives.starting import this_exchange
 from .._ops.teams import Team
 
 _CLASSES = (
     *(Runtime, ThreadState, Persona, Future, Promise, Completions),
     *(GlobalPtr, GlobalView, Region),
-    *(Engine, Endpoint, Caller, Server),
-    *(Team, Group, Board, WatchedFuture),
+    *(Engine, Endpoint, Selector, Caller, Server),
+    *(Team, Exchange, Group, Board, WatchedFuture),
 )
 
 
@@ -41,6 +45,9 @@ def enable(here: Rank) -> None:
         server=here.server,
         run_calls=here.server._run,
         initiator=here.initiator,
+        target=here.target,
+        heap=here.space.own,
+        exchange=exchange,
         world=exchange.world,
         early=exchange.early,
         runtime=runtime,
@@ -51,6 +58,9 @@ def enable(here: Rank) -> None:
         PATIENCE=PATIENCE,
         NEVER=NEVER,
         TYPES=TYPES,
+        PUT=wire.PUT,
+        POST=POST,
+        MOST_LOAD=MOST_LOAD,
         CALLS=wire.CALLS,
         REPLY=wire.REPLY,
         BATCH_BYTES=BATCH_BYTES,

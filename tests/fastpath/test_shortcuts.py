@@ -277,6 +277,35 @@ async def test_members_may_take_different_paths_through_one_collective():
             assert exactly(out) == expected
 
 
+@pytest.mark.spmd(ranks=[2, 5], transports=["tcp", "mixed"])
+async def test_a_barrier_across_nodes_can_be_handed_to_python_at_any_step():
+    me, n = pgas.rank_me(), pgas.rank_n()
+    counter = await pgas.broadcast(pgas.new_array(1, np.int64))
+    rng = np.random.default_rng(me)
+    for turn in range(1, 200):
+        await atomic.add(counter, 1)
+        sum(range(rng.integers(10_000)))  # Members come at different times.
+        await (pgas.barrier if rng.random() < 0.8 else pgas.barrier.__wrapped__)()
+        assert turn * n <= await atomic.load(counter) < (turn + 1) * n
+
+
+@pytest.mark.spmd(ranks=2, transports=["shm", "tcp"])
+async def test_plain_values_cross_between_c_and_marshal():
+    values = [sign * (2**bits + more) for sign in (1, -1) for bits in range(66) for more in (-1, 0)]
+    values += [None, True, False, -0.0, 1e308, "", "a\0", "é\ud800", b"", b"\xff" * 1024]
+    other = 1 - pgas.rank_me()
+    for rpc, value in itertools.product([pgas.rpc, pgas.rpc.__wrapped__], values):
+        assert exactly(await rpc(other, note, value)) == exactly(value)
+        assert await rpc(other, repr, value) == repr(value)
+    await pgas.quiesce()
+    calls.clear()
+    await pgas.quiesce()
+    for value in [*values, 1j, [2], 3]:  # One batch, that changes hands on the way.
+        pgas.rpc_ff(other, note, value, *range(15 + (value == -1)))
+    await pgas.quiesce()
+    assert [repr(call[0]) for call in calls] == list(map(repr, [*values, 1j, [2], 3]))
+
+
 @pytest.mark.spmd(ranks=2, transports="shm")
 async def test_a_collective_that_finished_in_its_call_is_deferred_and_warns_if_dropped():
     for _ in range(20):

@@ -35,6 +35,22 @@ _MOST_RETIRED: Final = 256
 class Exchange:
     """Everything here needs the engine's lock, unless it takes it."""
 
+    __slots__ = (
+        "_farewells",
+        "_retired",
+        "_unreleased",
+        "early",
+        "endpoints",
+        "engine",
+        "followers",
+        "groups",
+        "here",
+        "referee",
+        "surplus",
+        "unfinished",
+        "world",
+    )
+
     def __init__(self, here: Rank) -> None:
         self.here = here
         self.engine = engine = here.engine

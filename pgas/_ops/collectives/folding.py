@@ -12,13 +12,14 @@ from typing import Any
 from ..._comm.endpoint import Payload
 from . import schedules
 from .collective import Algorithm, Collective, Steps
-from .group import Plan
+from .group import Script
 from .operands import Operand
 
 
 def barrier(c: Collective) -> Algorithm:
     group, here = c.group, c.exchange.here
-    plan, board = group.plan, group.board
+    posted, group.posted = group.posted, 0
+    board = group.board
     if board:
         board.queue.append(c)
     if here.engine.unfinished:
@@ -27,29 +28,17 @@ def barrier(c: Collective) -> Algorithm:
     if board:
         yield from c.meet(board)
         c.leave(board)
-        if not plan.spans_nodes:
-            return None
-    yield from signal(c, plan, met=board is not None)
+    yield from signal(c, group.script, posted)
     return None
 
 
-def signal(c: Collective, plan: Plan, *, met: bool) -> Steps[None]:
-    """A barrier of messages. With `met`, each node's members are known to have arrived."""
-    parent, children = plan.node_tree
-    if not met:
-        for child in children:
-            yield from c.take(child)
-        if parent is not None:
-            c.post(parent, b"")
-    if parent is not None:
-        yield from c.take(parent)
-    for to, source, _ in plan.doubling:
-        if to is not None:
-            c.post(to, b"")
-        if source is not None:
-            yield from c.take(source)
-    for child in children:
-        c.post(child, b"")
+def signal(c: Collective, script: Script, posted: int = 0) -> Steps[None]:
+    """A barrier of messages, of which the first `posted` have been sent."""
+    for sends, peer, _ in script:
+        if not sends:
+            yield from c.take(peer)
+        elif (posted := posted - 1) < 0:
+            c.post(peer, b"")
 
 
 def _send(c: Collective, operand: Operand, parts: list[Payload], to: int) -> Steps[None]:

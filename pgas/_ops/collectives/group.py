@@ -21,6 +21,9 @@ WORLD: Final = 0
 
 _REMEMBERED: Final = 16
 
+Script = tuple[tuple[bool, int, int], ...]
+"""A member's part in a barrier: whether it sends, and the peer's team and world rank."""
+
 
 class Plan:
     """This member's schedules for one topology, each worked out once."""
@@ -72,7 +75,9 @@ class Group:
         "me",
         "name",
         "plan",
+        "posted",
         "ranks",
+        "script",
         "size",
         "started",
     )
@@ -105,6 +110,21 @@ class Group:
             self.board = Board(here, [ranks[mate] for mate in mates], found)
         elif (unused := offsets[self.me]) is not None:
             here.space.release(unused)
+        self.script = self.signals(met=self.board is not None)
+        self.posted = 0
+        """How many of the next barrier's messages its shortcut sent before declining."""
+
+    def signals(self, *, met: bool) -> Script:
+        """With `met`, each node's members are known to have arrived."""
+        if met and not self.plan.spans_nodes:
+            return ()
+        parent, children = self.plan.node_tree
+        steps = [] if met else [*((False, child) for child in children), (True, parent)]
+        steps.append((False, parent))
+        for to, source, _ in self.plan.doubling:
+            steps += (True, to), (False, source)
+        steps += [(True, child) for child in children]
+        return tuple((sends, peer, self.ranks[peer]) for sends, peer in steps if peer is not None)
 
     def fails(self, number: int) -> bool:
         """Whether that collective comes at or after a known mismatch."""

@@ -123,7 +123,7 @@ def start(
 
 def _then_wait_for_all(c: Collective, algorithm: Algorithm) -> Algorithm:
     make = yield from algorithm
-    yield from signal(c, c.group.plan, met=False)
+    yield from signal(c, c.group.signals(met=False))
     return make
 
 
