@@ -68,7 +68,7 @@ def test_exactly_the_documented_names_are_exported():
     assert sorted(pgas.__all__) == sorted(NAMES.split())
     for name in pgas.__all__:
         getattr(pgas, name)
-    assert public(pgas) == {name for name in vars(pgas) if name[0] != "_"} == set(pgas.__all__)
+    assert public(pgas) == {name for name in vars(pgas) if name[0].isalpha()} == set(pgas.__all__)
     for name, members in MEMBERS.items():
         assert public(getattr(pgas, name)) == set(members.split()), name
     with pytest.raises(AttributeError, match="module 'pgas' has no attribute 'rputt'"):
