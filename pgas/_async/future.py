@@ -134,6 +134,11 @@ class Future(Generic[T]):
         self._watch(wake)
         try:
             block(self.ready, user=True)
+        except ProgressError:
+            # The job's own thread may close a failed job before this one has noticed.
+            if runtime.poller is None and self._persona._bereft is not None:
+                raise self._persona._bereft from None
+            raise
         finally:
             self._unwatch(wake)
             if tracer:

@@ -199,7 +199,7 @@ class Notifier:
             target._succeed(value)
         elif request.means == "lpc":
             persona, fn = target
-            if persona is self._persona:
+            if persona is local.thread.current:
                 fn(value)
             else:
                 persona._post(fn, value)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable
 from inspect import iscoroutinefunction
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _handover = threading.Lock()
+_everyone: set[weakref.ref[Persona]] = set()
+"""This process's personas. Unlike a `WeakSet`, it can be copied while other threads add to it."""
 
 
 class Persona:
@@ -27,7 +30,7 @@ class Persona:
     """
 
     __module__ = "pgas"
-    __slots__ = ("_name", "_queue", "_sent", "_thread", "_tick")
+    __slots__ = ("__weakref__", "_bereft", "_name", "_queue", "_sent", "_thread", "_tick")
 
     def __init__(self) -> None:
         self._name = f"at {id(self):#x}"
@@ -35,6 +38,8 @@ class Persona:
         self._thread: ThreadState | None = None
         self._tick = 0  # How many passes of user-level progress have begun.
         self._sent = False  # Whether it has sent anything since the network was last found idle.
+        self._bereft: BaseException | None = None  # The failure of the last job, if it had one.
+        _everyone.add(weakref.ref(self, _everyone.discard))
 
     def __repr__(self) -> str:
         holder = "free" if self._thread is None else f"held by thread {self._thread.name!r}"
@@ -174,6 +179,10 @@ class _Local(threading.local):
 
 
 local = _Local()
+
+
+def every_persona() -> list[Persona]:
+    return [persona for reference in list(_everyone) if (persona := reference())]
 
 
 def require_callable(call: str, fn: object) -> None:

@@ -5,14 +5,17 @@ from __future__ import annotations
 import os
 import sys
 import threading
+from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 import trio
 
 from .. import _fastpath, _settings, _tracefile
 from .._async.future import unobserved
-from .._async.passes import block, run_queue
-from .._async.persona import Persona, local
+from .._async.passes import block
+from .._async.persona import Persona, every_persona, local
 from .._async.progress import until
 from .._async.runtime import runtime
 from .._async.waiting import Pump
@@ -161,9 +164,13 @@ class Job:
         if self._helper:
             self._helper.join()
         tracer = runtime.tracer
-        self._clear_layers()
         if error is not None:
+            runtime.fail(error)  # From here on, no thread begins a pass.
             self._fail_pending(error)
+        for persona in every_persona():
+            if persona is not self._thread.home:  # This thread has the error in hand.
+                persona._bereft = error
+        self._clear_layers()
         for transport in self._network.transports:
             transport.close()
         if tracer:
@@ -171,16 +178,14 @@ class Job:
             self.merge_trace()
 
     def _fail_pending(self, error: BaseException) -> None:
-        """Leave no future of this thread pending for ever, and nothing queued for the next job."""
-        personas = self.rank.master, *self._thread.personas
-        for persona in personas:
-            persona._queue.clear()
-        self.rank.abort(error)
-        for persona in personas:
-            while persona._queue:
-                with suppress(BaseException):  # Nobody is left to report to.
-                    run_queue(self._thread, persona)
-        runtime.unobserved.clear()
+        """Fail the pending operations of every thread, and leave nothing for the next job."""
+        _take_queued()
+        with self._engine.lock:
+            self.rank.abort(error)
+        for fail, argument in _take_queued():
+            with suppress(BaseException):  # Nobody is left to report to.
+                fail(argument)
+        _take_queued()
 
     def merge_trace(self) -> None:
         """Write the timeline so far, if that falls to this rank. Safe from any thread."""
@@ -208,6 +213,15 @@ class Job:
         self._thread.sleepers.clear()
         for transport in self._network.transports:
             transport.forget()
+
+
+def _take_queued() -> list[tuple[Callable[[Any], object], Any]]:
+    """Give every persona a new queue. A thread that is in a pass goes on with the old one."""
+    queued: list[tuple[Callable[[Any], object], Any]] = []
+    for persona in every_persona():
+        old, persona._queue = persona._queue, deque()
+        queued += old
+    return queued
 
 
 def _forget_job() -> None:

@@ -1,5 +1,7 @@
 """A failure with nobody to receive it ends the job."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import trio
 
@@ -78,3 +80,36 @@ def test_a_lost_failure_interrupts_a_wait_that_would_never_end():
     for wait in (Promise().get_future, lambda: pgas.until(bool)):
         with pytest.raises(Lost):
             pgas.run(main, wait)
+
+
+def call():
+    return pgas.rpc(0, trio.sleep_forever)
+
+
+def fail_after_starting(start, thread):
+    """The future that `start` made on `thread`, in a job that then failed."""
+    futures = []
+
+    async def main():
+        futures.append(thread.submit(start).result())
+        raise Lost
+
+    with pytest.raises(Lost):
+        pgas.run(main)
+    return futures.pop()
+
+
+@pytest.mark.parametrize("start", [call, lambda: Promise().get_future()], ids=["rpc", "promise"])
+def test_a_thread_that_waits_after_its_job_has_failed_gets_that_failure(start):
+    with ThreadPoolExecutor(1) as thread, pytest.raises(Lost):
+        thread.submit(fail_after_starting(start, thread).wait).result(30)
+
+
+def test_a_failed_job_leaves_no_thread_anything_that_would_end_the_next():
+    async def main():
+        thread.submit(pgas.progress).result()
+        return await pgas.rpc(0, abs, -1)
+
+    with ThreadPoolExecutor(1) as thread:
+        fail_after_starting(call, thread)
+        assert pgas.run(main) == 1
