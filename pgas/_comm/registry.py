@@ -37,7 +37,7 @@ class Registry:
 
     def __init__(self, job: int, rank: int) -> None:
         self.job = job
-        self._rank = rank
+        self.rank = rank
         self._live: dict[Name, object] = {}
         self._next: dict[tuple[str, Hashable], int] = {}
         self._unsettled: set[Name] = set()
@@ -87,13 +87,13 @@ class Registry:
         if self._is_unsettled(stem):
             if self._abandoned:
                 raise ValueError(
-                    f"rank {self._rank} left the job without constructing this {name.kind}; "
+                    f"rank {self.rank} left the job without constructing this {name.kind}; "
                     "every member of its team must construct it, in the same order"
                 )
             raise Unconstructed(stem)
         raise ValueError(
-            f"this {name.kind} has been destroyed on rank {self._rank}, or that rank is not one "
-            "of its members; `await pgas.quiesce()` before destroying what others may still use"
+            f"this {name.kind} has been destroyed on rank {self.rank}; "
+            "`await pgas.quiesce()` before destroying what others may still use"
         )
 
     def abandon(self) -> None:
@@ -103,17 +103,25 @@ class Registry:
             for retry in self.waiting.popitem()[1]:
                 retry()
 
-    def reduce(self, name: Name) -> tuple[Any, ...]:
-        """What the `__reduce__` of the object called `name` returns."""
+    def reduce(self, name: Name, members: int) -> tuple[Any, ...]:
+        """What the `__reduce__` of the object called `name` returns.
+
+        `members` has a bit for each world rank that constructs it. No other may wait for that.
+        """
         if current is not self or name not in self._live:
             raise Destroyed(f"this {name.kind} has been destroyed, or its job has ended")
-        return _find, (self.job, *name)
+        return _find, (self.job, members, *name)
 
 
 current: Registry | None = None
 
 
-def _find(job: int, *name: Any) -> Any:
+def _find(job: int, members: int, *name: Any) -> Any:
     if current is None or current.job != job:
         raise no_job(f"receiving a {name[0]}")
+    if not members >> current.rank & 1:
+        raise ValueError(
+            f"rank {current.rank} was sent a {name[0]}, but is not one of its members; "
+            "send it only within its team, or send what it holds"
+        )
     return current.find(Name(*name))

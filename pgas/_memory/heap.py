@@ -10,10 +10,8 @@ from pgas._memory import space
 from pgas._memory.allocator import Allocator
 from pgas._memory.elements import element_count, element_type
 from pgas._memory.pointer import GlobalPtr, make_pointer
-from pgas._memory.sizing import RESERVED, heap_size, private_heap
+from pgas._memory.sizing import RESERVED
 from pgas._settings import format_size
-
-__all__ = ["RESERVED", "delete", "heap_size", "new_array", "private_heap", "to_global_ptr"]
 
 
 def new_array(count: SupportsIndex, dtype: DTypeLike = np.float64) -> GlobalPtr:

@@ -118,7 +118,7 @@ class _Global:
 
     def _place(self) -> str:
         region = self._region
-        attached = f"attached array {region.key} of " if region.key else ""
+        attached = "an attached array of " if region.key else ""
         return f"at {self._offset:#x} on {attached}rank {region.rank}"
 
 

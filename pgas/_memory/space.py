@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from pgas._memory.pointer import GlobalPtr
 
 _CACHE_LINE = 64
+_WORD = 8
 
 
 class Region:
@@ -41,6 +42,11 @@ class Region:
         self.memory = memory
         self.bytes = None if memory is None else memory.data
         self.address = 0 if memory is None else memory.ctypes.data
+
+    @property
+    def skew(self) -> int:
+        """How many bytes past a word it starts. Its key carries that, for every rank to know."""
+        return self.key % _WORD
 
     def retire(self) -> None:
         """Lets go of the memory, which stays mapped for as long as any array uses it."""
@@ -85,7 +91,7 @@ class AddressSpace:
             weakref.WeakValueDictionary()
         )
         self._lock = threading.RLock()
-        self._keys = itertools.count(1)
+        self._keys = itertools.count(_WORD, _WORD)
         self.own = self._heaps[rank]
         self.allocator = Allocator(heaps[rank], RESERVED, len(heaps[rank]), _CACHE_LINE)
         # Processors prefetch cache lines in pairs, so flags that are polled get a pair each.
@@ -134,26 +140,14 @@ class AddressSpace:
             )
         if not array.flags.writeable:
             raise ValueError("attach needs a writable array; attach a copy of this read-only one")
-        key = next(self._keys)
+        key = next(self._keys) + array.ctypes.data % _WORD
         memory = np.asarray(as_bytes(np.asarray(array)))
         region = self.attached[key] = Region(self.job, self.rank, key, memory)
         return make_pointer(region, 0, dtype, (0, array.nbytes, serial))
 
-    def detach(self, ptr: "GlobalPtr") -> None:
-        """Withdraws the attached array that `ptr` points into."""
-        region = getattr(ptr, "_region", None)
-        if not isinstance(region, Region):
-            raise TypeError(f"detach needs the GlobalPtr from attach, not {type(ptr).__name__}")
-        if not region.live:
-            raise region.refusal("detach")
-        if not region.key:
-            raise ValueError("detach was given a pointer into the shared heap, not one from attach")
-        if region.rank != self.rank:
-            raise ValueError(
-                f"rank {self.rank} cannot detach an array of rank {region.rank}; only its owner can"
-            )
-        self.attached.pop(region.key, None)
-        region.retire()
+    def detach(self, region: Region) -> None:
+        """Withdraws an array that this rank has attached."""
+        self.attached.pop(region.key).retire()
 
     def close(self) -> None:
         """Ends every region. A heap is unmapped once the last array in it has gone."""

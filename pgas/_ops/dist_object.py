@@ -35,7 +35,7 @@ class DistObject(Generic[T]):
         return f"<pgas.DistObject {self._name.serial} of {self._team._group.name}, {state}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._registry.reduce(self._name)
+        return self._registry.reduce(self._name, self._team._members)
 
     @property
     def value(self) -> T:

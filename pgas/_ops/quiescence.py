@@ -8,10 +8,12 @@ Two equal ones in a row do: counters only grow, so nothing happened anywhere bet
 from __future__ import annotations
 
 import warnings
+from typing import Any
 
 import numpy as np
 import trio
 
+from .._async.future import Future
 from .._async.persona import local
 from .._async.progress import background_progress, until
 from .._comm.rank import Rank, this_rank
@@ -22,6 +24,8 @@ from . import collectives
 _LONGEST_PAUSE = 0.05
 _GRACE = 2.0
 """How long a leaving job may stand still before calls stop waiting for a construction."""
+_LONELY_GRACE = 3.0
+"""The same for a rank that is leaving before the others, and so knows only its own calls."""
 _SUSPICIOUS = 30.0
 """How long it may stand still before it says so."""
 
@@ -47,6 +51,18 @@ async def leave(here: Rank) -> None:
     collectives.check_left()
 
 
+async def _wait_for_the_others(here: Rank, agreed: Future[Any]) -> None:
+    """One of them may be awaiting a call that waits for this rank to construct something."""
+    while not agreed.ready():
+        waiting, calls = set(here.registry.waiting), here.calls()
+        with trio.move_on_after(_LONELY_GRACE):
+            await agreed
+            return
+        idle = calls == here.calls() and not here.server.running
+        if idle and not waiting.isdisjoint(here.registry.waiting):
+            here.registry.abandon()
+
+
 async def _settle(here: Rank, name: str, *, leaving: bool) -> None:
     def busy() -> bool:
         queued = any(persona._queue for persona in local.thread.personas)
@@ -54,7 +70,10 @@ async def _settle(here: Rank, name: str, *, leaving: bool) -> None:
 
     async def count() -> list[int]:
         counts = np.array([*here.calls(), busy(), here.server.running], np.int64)
-        totals: list[int] = (await collectives.agree(name, counts)).tolist()
+        agreed = collectives.agree(name, counts)
+        if leaving:
+            await _wait_for_the_others(here, agreed)
+        totals: list[int] = (await agreed).tolist()
         return totals
 
     here.initiator.flush(list(here.engine.unfinished), lambda: None)  # Sends what an epoch holds.

@@ -45,12 +45,14 @@ class Team:
     """
 
     __module__ = "pgas"
-    __slots__ = ("__weakref__", "_attrs", "_group", "_index", "_name", "_registry")
+    __slots__ = ("__weakref__", "_attrs", "_group", "_index", "_members", "_name", "_registry")
 
     _attrs: Attr
     _group: Group
     _index: dict[int, int] | None
     """Team ranks by world rank; `None` where they are the same."""
+    _members: int
+    """A bit for each world rank that is one."""
     _name: Name
     _registry: Registry
 
@@ -62,6 +64,7 @@ class Team:
         team = cls.__new__(cls)
         team._registry, team._name, team._group = registry, name, group
         team._index = None if worldly else {rank: index for index, rank in enumerate(group.ranks)}
+        team._members = -1 if worldly else sum(1 << rank for rank in group.ranks)
         team._attrs = Attr.WORLD_RANKS if worldly else Attr(0)
         if not group.plan.spans_nodes:
             team._attrs |= Attr.SHARED_MEMORY
@@ -74,7 +77,7 @@ class Team:
         return f"<pgas.Team: {group.name}, {state}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._registry.reduce(self._name)
+        return self._registry.reduce(self._name, self._members)
 
     @property
     def attrs(self) -> Attr:

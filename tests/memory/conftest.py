@@ -3,7 +3,8 @@ import pickle
 import pytest
 
 from pgas._memory import space
-from pgas._memory.heap import heap_size, new_array, private_heap
+from pgas._memory.heap import new_array
+from pgas._memory.sizing import heap_size, private_heap
 
 
 @pytest.fixture

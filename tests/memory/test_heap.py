@@ -19,7 +19,7 @@ from pgas import (
     to_global_ptr,
 )
 from pgas._memory import sizing, space
-from pgas._memory.heap import RESERVED, heap_size, private_heap
+from pgas._memory.sizing import RESERVED, heap_size, private_heap
 
 MIB, GIB = 1 << 20, 1 << 30
 
@@ -177,29 +177,25 @@ def test_an_attached_array_is_local_on_its_owner_until_detached(open_space, here
     assert p.count == array.size
     assert (array.view(np.int64) == 5).all()
     message = pickle.dumps(p)
-    other = open_space(rank=1)
+    open_space(rank=1)
     assert not pickle.loads(message).is_local()
-    with pytest.raises(ValueError, match="rank 1 cannot detach an array of rank 0"):
-        other.detach(pickle.loads(message))
     space.current = here
-    here.detach(p)
+    here.detach(p._region)
     assert here.attach(array) != p
-    for call in (p.local, pickle.loads(message).local, lambda: here.detach(p)):
+    for call in (p.local, pickle.loads(message).local):
         with pytest.raises(ValueError, match="array that rank 0 has detached"):
             call()
 
 
-def test_attach_and_detach_refuse_what_they_cannot_use(here):
-    for call, wrong, error, message in [
-        (here.attach, np.zeros(4)[::2], ValueError, "C-contiguous"),
-        (here.attach, np.frombuffer(bytes(8)), ValueError, "writable"),
-        (here.attach, np.zeros(1, object), TypeError, "dtype object"),
-        (here.attach, [1], TypeError, "not list"),
-        (here.detach, np.zeros(1), TypeError, "not ndarray"),
-        (here.detach, new_array(1), ValueError, "into the shared heap"),
+def test_attach_refuses_what_it_cannot_use(here):
+    for wrong, error, message in [
+        (np.zeros(4)[::2], ValueError, "C-contiguous"),
+        (np.frombuffer(bytes(8)), ValueError, "writable"),
+        (np.zeros(1, object), TypeError, "dtype object"),
+        ([1], TypeError, "not list"),
     ]:
         with pytest.raises(error, match=message):
-            call(wrong)
+            here.attach(wrong)
     assert not here.attached
 
 

@@ -67,3 +67,19 @@ async def test_destroy_is_local_and_immediate():
         assert await shared.fetch(0) == "here"
         with pytest.raises(ValueError, match="no rank 3 in a team of 3"):
             shared.fetch(3)
+
+
+async def test_a_rank_outside_its_team_refuses_it_instead_of_waiting():
+    half = await pgas.world().split(pgas.rank_me() == 2)
+    if pgas.rank_me() != 2:
+        for private in pgas.DistObject(0, half), await half.dup():
+            with pytest.raises(ValueError, match=r"rank 2 was sent .* not one of its members"):
+                await pgas.rpc(2, repr, private)
+    await pgas.barrier()
+
+
+async def test_a_call_fails_if_its_target_leaves_without_the_construction(monkeypatch):
+    monkeypatch.setattr("pgas._ops.quiescence._LONELY_GRACE", 0.01)
+    if pgas.rank_me() == 0:
+        with pytest.raises(ValueError, match="rank 1 left the job without constructing"):
+            await pgas.DistObject(0).fetch(1)

@@ -97,7 +97,7 @@ class Window:
         self._ranks = [part.data.where() for part in parts]
         self._members = {rank: member for member, rank in enumerate(self._ranks)}
         self._allocations = {part.data._region: part.data._allocation for part in parts}
-        self._attached: dict[space.Region, GlobalPtr] = {}
+        self._attached: set[space.Region] = set()
         self._freeing = self._freed = False
         self._epochs: dict[int, Epoch] = {}
         """By world rank, from asking for a lock until it is released."""
@@ -123,7 +123,7 @@ class Window:
         return f"<pgas.Window on {len(self._parts)} ranks, {own.count} {own.dtype} here{state}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._here.registry.reduce(self._name)
+        return self._here.registry.reduce(self._name, self._team._members)
 
     __iter__ = None
 
@@ -163,7 +163,7 @@ class Window:
     def _release(self, _: None) -> None:
         self._freed = True
         while self._attached:
-            self._here.space.detach(self._attached.popitem()[1])
+            self._here.space.detach(self._attached.pop())
         self._parts[self._me].delete()
         self._here.registry.remove(self._name)
         self._team.destroy()
@@ -271,7 +271,7 @@ class Window:
         """Expose an ordinary contiguous array. Its pointer is local only on this rank."""
         self._require_live("win.attach")
         pointer = self._here.space.attach(array, self._parts[self._me].data._allocation[2])
-        self._attached[pointer._region] = pointer
+        self._attached.add(pointer._region)
         for epoch in self._open_epochs():
             epoch.attached.add(pointer._region)
         return pointer
@@ -288,7 +288,8 @@ class Window:
         for epoch in self._open_epochs():
             if region in epoch.attached:
                 epoch.forbid("win.detach of an array attached in this epoch", NOREATTACH)
-        self._here.space.detach(self._attached.pop(region))
+        self._attached.remove(region)
+        self._here.space.detach(region)
 
     def _require_live(self, call: str) -> None:
         if self._freed or not self._here.space.own.live:
