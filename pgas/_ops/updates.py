@@ -59,8 +59,11 @@ def checked_update(
 
 def _check_aligned(call: str, p: Global, target: Place) -> None:
     layout, size = target.layout, target.dtype.itemsize
-    # Only a field of a record has steps that are not whole elements.
-    odd = layout.offset % size if layout.contiguous else (layout.offsets() % size).any()
+    skew = target.region.skew
+    if layout.contiguous:
+        odd = (layout.offset + skew) % size
+    else:  # Only a field of a record has steps that are not whole elements.
+        odd = int(((layout.offsets() + skew) % size).any())
     if odd and layout.size:
         raise ValueError(f"{call} needs elements aligned to {size} bytes, but was given {p!r}")
 

@@ -358,3 +358,18 @@ async def test_a_window_works_in_a_job_of_one_rank_and_ends_with_it():
     async with pgas.init():
         with pytest.raises(ValueError, match="job that has ended"):
             win.lock(0)
+
+
+@everywhere
+async def test_an_atomic_on_an_attached_array_is_aligned_by_its_address():
+    win = await Window.allocate(0)
+    words = np.zeros(3, np.int64)
+    pointers = await pgas.all_gather(win.attach(words.view(np.uint8)[1:]))
+    promise = pgas.Promise()
+    for p in pointers:
+        with pytest.raises(ValueError, match="aligned to 8 bytes"):
+            pgas.atomic.add(p.cast(np.int64), 1, cx=pgas.operation_cx.as_promise(promise))
+        pgas.atomic.add((p + 7).cast(np.int64), 1)
+    assert promise.dependencies == 1
+    await win.free()
+    assert words.tolist() == [0, 3, 0]
