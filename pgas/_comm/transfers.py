@@ -20,7 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgas_transports import atomics
-from pgas_transports.copy_engine import Layout, Span, as_bytes, flat_read, flat_write
+from pgas_transports.copy_engine import Layout, Span, as_bytes, flat_write
 
 from .._async.future import Future
 from .._memory.space import Region
@@ -29,6 +29,7 @@ from .caller import Call, Caller
 from .endpoint import Endpoint, Payload, Report
 from .engine import Malformed
 from .protocols import FRAGMENT, Name
+from .requests import pack_atomic, pack_put
 
 Array = NDArray[Any]
 
@@ -198,6 +199,11 @@ class Put(Transfer):
 
     def resume(self, error: BaseException | None = None) -> None:
         """The data is there, or, with `error`, never will be."""
+        if error is None:
+            try:
+                self._source = self._source.astype(self.target.dtype, copy=False)
+            except UnicodeDecodeError as refusal:  # numpy calls bytes to str a safe cast.
+                error = refusal
         if error is not None:
             self.report.failed(error)
             self.report, self.remote = _Silent(), ()
@@ -268,25 +274,6 @@ class SentPut(Transfer):
 
     def report_failure(self, error: BaseException) -> None:
         self.future._persona._post(self.future._fail, error)
-
-
-def pack_put(
-    id: int, target: Place, piece: Layout, source: Array, start: int = 0
-) -> tuple[bytes, Payload]:
-    """A request that stores, at `piece`, a copy of the elements of `source` from `start` on."""
-    key = target.region.key
-    if piece.contiguous:
-        head, layout = wire.REQUEST.pack(wire.PUT, id, key, piece.offset), b""
-        if piece.size == source.size and target.matches(source):
-            return head, source.tobytes()
-    else:
-        layout = piece.encode()
-        head = wire.REQUEST.pack(wire.SCATTER, id, key, len(layout))
-    front = wire.padded(len(layout))
-    payload = np.empty(front + piece.nbytes, np.uint8).data
-    payload[: len(layout)] = layout
-    flat_read(source, start, np.ndarray(piece.size, target.dtype, payload, front))
-    return head, payload
 
 
 class Get(Transfer):
@@ -381,16 +368,6 @@ class Atomic(Transfer):
             self._unexpected_data()
         as_bytes(old)[:] = data
         self._finish(self._value())
-
-
-def pack_atomic(id: int, target: Place, update: Update) -> tuple[bytes, bytes]:
-    op, code, operands, expected, old = update
-    layout = target.layout
-    size = 0 if operands is None else operands.nbytes
-    key, fetch = target.region.key, old is not None
-    head = wire.UPDATE.pack(wire.ATOMIC, id, key, op, code, fetch, layout.size, size)
-    parts = layout.offsets(), operands, expected
-    return head, b"".join([part.data for part in parts if part is not None])
 
 
 class _Silent:

@@ -119,6 +119,7 @@ def copy(
         memory is not None
         and target.region.memory is not None
         and origin.layout.contiguous
+        and src._dtype == dest._dtype
         and all(here.engine.endpoints[end.region.rank].is_clear() for end in (origin, target))
     )
     staged = np.ndarray(shape, src._dtype, *((memory, origin.layout.offset) if in_place else ()))

@@ -277,3 +277,15 @@ async def test_bytes_that_are_not_text_fail_only_their_own_get():
     with pytest.raises(UnicodeDecodeError):
         await future
     assert await pgas.rget(theirs, np.empty(1, "U2")) == ["ok"]
+
+
+@pytest.mark.spmd(ranks=2, transports=["shm", "tcp"])
+async def test_bytes_that_are_not_text_fail_only_their_own_copy():
+    mine = pgas.new_array(2, "S2")
+    mine.local()[:] = b"ok", b"\xff"
+    text = (await pgas.all_gather(pgas.new_array(2, "U2")))[1 - pgas.rank_me()]
+    future = pgas.copy(mine, text, 2)
+    with pytest.raises(UnicodeDecodeError):
+        await future
+    await pgas.copy(mine, text, 1)
+    assert (await pgas.rget(text[:])).tolist() == ["ok", ""]
