@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import os
 import re
+import sys
+import threading
 from importlib.util import find_spec
 
 from pgas import _settings
@@ -15,6 +17,24 @@ from pgas import _settings
 # Exception groups draw bars in the margin.
 _FRAME = re.compile(r'([ |]*)File "(.*)", line ')
 _HEADING = re.compile(r".*\(most recent call (last|first)\):$")
+
+
+def whereabouts() -> str:
+    """The stack of each thread of this process, and what its job awaits. For any thread."""
+    import traceback  # The launcher imports this module, and never needs that one.
+
+    frames = sys._current_frames()
+    text = ""
+    for thread in threading.enumerate():
+        if thread.ident in frames:
+            text += f"Stack of {thread.name} (most recent call last):\n"
+            text += "".join(traceback.format_stack(frames[thread.ident]))
+    if waiting := sys.modules.get("pgas._job.waiting"):
+        try:
+            text += waiting.describe()
+        except Exception as error:  # The rank runs on meanwhile; its stacks are still of use.
+            text += f"Its tasks could not be listed: {error!r}"
+    return text
 
 
 def folders_of(*packages: str) -> tuple[str, ...]:

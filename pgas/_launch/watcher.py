@@ -11,7 +11,6 @@ import faulthandler
 import os
 import signal
 import sys
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -43,27 +42,12 @@ def _serve(probe: int, send: Callable[..., None]) -> None:
         send("watcher", _thread.get_native_id())
         while request := os.read(probe, 1):
             if request == DESCRIBE:
+                from .._job.tracebacks import whereabouts  # Most jobs are never asked.
+
                 with open(probe, "wb", closefd=False) as answer:
-                    answer.write(_describe().encode(errors="replace") + END_OF_ANSWER)
+                    answer.write(whereabouts().encode(errors="replace") + END_OF_ANSWER)
             else:
                 _stop()
-
-
-def _describe() -> str:
-    import traceback
-
-    frames = sys._current_frames()
-    text = ""
-    for thread in threading.enumerate():
-        if thread.ident in frames:
-            text += f"Stack of {thread.name} (most recent call last):\n"
-            text += "".join(traceback.format_stack(frames[thread.ident]))
-    if waiting := sys.modules.get("pgas._job.waiting"):
-        try:
-            text += waiting.describe()
-        except Exception as error:  # The rank runs on meanwhile; its stacks are still of use.
-            text += f"Its tasks could not be listed: {error!r}"
-    return text
 
 
 def _stop() -> None:

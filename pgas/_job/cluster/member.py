@@ -21,7 +21,7 @@ from pgas._job.cluster.launchers import Place
 from pgas._job.cluster.meeting import meet
 from pgas._job.cluster.tree import Failure, Tree, start_hidden_thread
 from pgas._job.cluster.watchdog import LONGEST_WAIT, Watchdog
-from pgas._job.tracebacks import trim
+from pgas._job.tracebacks import trim, whereabouts
 from pgas_transports.interface import JobInfo, TransportError
 
 GRACE = 2.0
@@ -175,19 +175,9 @@ class Member(Bootstrap):
     def _show_waits(self) -> None:
         faulthandler.cancel_dump_traceback_later()
         _flush()
-        _say(f"pgas: rank {self.rank}:\n{_describe()}\n")
+        _say(f"pgas: rank {self.rank}:\n{trim(whereabouts()).rstrip()}\n")
         if (job := sys.modules.get("pgas._job.job")) and (joined := job.current):
             joined.merge_trace()
-
-
-def _describe() -> str:
-    import threading
-
-    main = sys._current_frames()[threading.main_thread().ident or 0]
-    text = "Stack of MainThread (most recent call last):\n" + "".join(traceback.format_stack(main))
-    if waiting := sys.modules.get("pgas._job.waiting"):
-        text += waiting.describe()
-    return trim(text).rstrip()
 
 
 def _host() -> bytes:

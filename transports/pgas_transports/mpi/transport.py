@@ -26,9 +26,7 @@ class MpiTransport(Transport):
 
     def __init__(self, job: JobInfo, receiver: Receiver) -> None:
         super().__init__(job, receiver)
-        # A job of one may be a rank's child, which MPI would mistake for that rank.
-        if job.size > 1:
-            _check_mpi(job)
+        _check_mpi(job)
         self._post: Post | None = None
         self._never_ready = os.eventfd(0)
 
@@ -41,10 +39,9 @@ class MpiTransport(Transport):
         return b""  # A rank's number is all that MPI needs.
 
     def connect(self, addresses: Mapping[int, bytes]) -> None:
-        if self.job.size > 1:
-            from pgas_transports.mpi.post import Post
+        from pgas_transports.mpi.post import Post
 
-            self._post = Post(list(addresses), self.receiver)
+        self._post = Post(list(addresses), self.receiver)
 
     def open(self, peer: int, lane: int) -> Channel:
         assert self._post is not None

@@ -41,7 +41,7 @@ if TYPE_CHECKING or not NATIVE:
             raise NotImplementedError
 
 else:
-    from pgas_transports._native import Stream
+    from pgas_transports._native import Stream as Stream
 
 
 def poller(
