@@ -177,7 +177,7 @@ OPTIONS = {option.name: option for option in (
     Option("rendezvous", "DIRECTORY", _path,
            "a shared directory where ranks that mpiexec or srun started meet", has_flag=False),
     Option("interface", "NAME", str,
-           "the network interface for TCP between hosts", has_flag=False),
+           "the interface, address or CIDR block for TCP between hosts", has_flag=False),
     Option("join_timeout", "SECONDS", _seconds,
            "how long ranks that mpiexec or srun started wait to meet", has_flag=False),
     Option("full_tracebacks", None, _switch,
