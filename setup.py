@@ -14,7 +14,7 @@ def extension(name: str, folder: str) -> Extension:
         sources=sorted(glob(f"{folder}/*.c")),
         depends=sorted({*glob(f"{folder}/*.h"), *glob(f"{NATIVE}/*.h")}),
         include_dirs=[NATIVE, numpy.get_include()],
-        extra_compile_args=["-std=c11", "-O2", "-Wall", "-fvisibility=hidden"],
+        extra_compile_args=["-std=c11", "-O3", "-Wall", "-fvisibility=hidden"],
         optional=True,  # Without a compiler, pgas still runs, over TCP.
     )
 

@@ -42,6 +42,8 @@ class Job(NamedTuple):
     """Confines the job to this many."""
     frugal: bool = False
     """Has malloc return what is freed, so that resident memory shows what is in use."""
+    fresh: bool = False
+    """Keeps it apart from a job that is alike, whose cases would count towards its start-up."""
 
 
 class Probe(NamedTuple):

@@ -232,6 +232,7 @@ def _scale(quick: bool) -> Iterator[Row]:
         for ranks in (2,) if quick else (2, 4, 8, 16, 32, 64):
             if ranks >= least:
                 probe = _ours(transport, "footprint.scale", flags=flags, ranks=ranks)
+                probe = probe._replace(job=probe.job._replace(fresh=True))
                 yield Row("scale", f"scale-{name}-{ranks}", title, probe)
 
 

@@ -248,7 +248,7 @@ async def finish_waiting(thread: ThreadState, future: Future[Any]) -> None:
         await offer_turn(thread)
         return
     if runtime.poller is None:
-        raise no_job("awaiting a future that is not ready")
+        raise future._persona._bereft or no_job("awaiting a future that is not ready")
     require_outside_callback(thread, "wait for a future that is not ready")
     require_trio("awaiting a pgas future")
     if is_alone(thread):

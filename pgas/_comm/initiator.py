@@ -153,10 +153,9 @@ class Initiator:
     ) -> tuple[Endpoint, Sequence[Call]]:
         """The last step that can refuse the operation."""
         endpoint = self._engine.endpoints[target.region.rank]
+        remote = notifier.remote and [self._caller.prepare("as_rpc", *c) for c in notifier.remote]
         self._count(target, reads)
-        if not notifier.remote:
-            return endpoint, ()
-        return endpoint, [self._caller.prepare("as_rpc", *call) for call in notifier.remote]
+        return endpoint, remote or ()
 
     def _finish_directly(
         self, notifier: Notifier, endpoint: Endpoint, remote: Sequence[Call], value: Any = None

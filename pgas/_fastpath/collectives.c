@@ -7,8 +7,11 @@
 
 #include <math.h>
 #include <sched.h>
+#include <stdalign.h>
 
-#define CAPACITY 2016
+#include "copy.h"
+
+#define CAPACITY (32 * 1024 + 96)
 #define MULTIPLIER UINT64_C(0x9E3779B97F4A7C15) /* As in `sign`. */
 
 typedef struct {
@@ -52,7 +55,7 @@ static bool meet(const Meeting *meeting, uint64_t signature, const void *payload
     uint64_t number = own->number = NUMBER(meeting->group, Group, started);
     own->signature = signature;
     own->length = length;
-    memcpy(own->payload, payload, length);
+    pgas_copy(own->payload, payload, length);
     atomic_store_explicit(&own->turn, turn, memory_order_release);
     pgas_fence();
 
@@ -126,24 +129,43 @@ static PyObject *barrier(const Call *call)
     return conclude(call, &meeting, Py_NewRef(Py_None));
 }
 
+/* A sum gets a loop that the compiler can vectorise. Any other op borrows the atomics' rules. */
+static void combine(int op, int type, void *restrict total, const void *restrict next, size_t count)
+{
+#define EACH(T, statement)                         \
+    for (size_t i = 0; i < count; i++) {           \
+        T *a = (T *)total + i, b = ((T *)next)[i]; \
+        statement;                                 \
+    }
+    bool wide = pgas_type_size(type) == 8;
+    if (op != PGAS_ADD && wide)
+        EACH(uint64_t, pgas_atomic_apply(a, op, type, b, 0))
+    else if (op != PGAS_ADD)
+        EACH(uint32_t, pgas_atomic_apply(a, op, type, b, 0))
+    else if (type == PGAS_FLOAT64)
+        EACH(double, *a += b)
+    else if (type == PGAS_FLOAT32)
+        EACH(float, *a += b)
+    else if (wide)
+        EACH(uint64_t, *a += b)
+    else
+        EACH(uint32_t, *a += b)
+}
+
 /* Folds the posts into `total`, and returns whether numpy would surely give the same bits: it
  * makes its own choice between two NaNs, and between 0.0 and -0.0. */
-static bool fold(const Meeting *meeting, int op, int type, char *total, size_t length)
+static bool fold(const Meeting *meeting, int op, int type, void *total, size_t length)
 {
-    size_t size = pgas_type_size(type);
-    for (size_t at = 0; at < length; at += size) {
-        Word sum, next;
-        memcpy(&sum, post_of(meeting, 0)->payload + at, size);
-        for (Py_ssize_t member = 1; member < PyTuple_GET_SIZE(meeting->slots); member++) {
-            memcpy(&next, post_of(meeting, member)->payload + at, size);
-            pgas_atomic_apply(&sum, op, type, size == 4 ? next.half : next.whole, 0);
-        }
-        double real = type == PGAS_FLOAT32 ? sum.single : type == PGAS_FLOAT64 ? sum.real : 1;
-        if (isnan(real) || (real == 0 && (op == PGAS_MIN || op == PGAS_MAX)))
-            return false;
-        memcpy(total + at, &sum, size);
+    size_t count = length / pgas_type_size(type);
+    pgas_copy(total, post_of(meeting, 0)->payload, length);
+    for (Py_ssize_t member = 1; member < PyTuple_GET_SIZE(meeting->slots); member++)
+        combine(op, type, total, post_of(meeting, member)->payload, count);
+    bool doubtful = false, chooses = op == PGAS_MIN || op == PGAS_MAX;
+    for (size_t i = 0; type >= PGAS_FLOAT32 && i < count; i++) {
+        double real = type == PGAS_FLOAT32 ? ((float *)total)[i] : ((double *)total)[i];
+        doubtful |= isnan(real) || (chooses && real == 0);
     }
-    return true;
+    return !doubtful;
 }
 
 static bool is_dense_array(PyObject *object)
@@ -177,14 +199,14 @@ static PyObject *reduce_all(const Call *call)
     signature = signature * MULTIPLIER + PyArray_NDIM(value);
     for (int axis = 0; axis < PyArray_NDIM(value); axis++)
         signature = signature * MULTIPLIER + PyArray_DIM(value, axis);
-    char total[CAPACITY];
+    alignas(64) char total[CAPACITY];
     if (!meet(&meeting, 2 * signature + 1, PyArray_DATA(value), length)
         || !fold(&meeting, op, type, total, length))
         return DECLINE;
     out = out ? Py_NewRef(out) : PyArray_NewLikeArray(value, NPY_CORDER, NULL, 0);
     if (out == NULL)
         return NULL;
-    memcpy(PyArray_DATA((PyArrayObject *)out), total, length);
+    pgas_copy(PyArray_DATA((PyArrayObject *)out), total, length);
     return conclude(call, &meeting, out);
 }
 

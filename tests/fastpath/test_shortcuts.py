@@ -258,7 +258,7 @@ async def test_members_may_take_different_paths_through_one_collective():
     values = [
         noise((*shape, 3), dtype)[..., me].copy() for dtype in TYPES[:6] for shape in [(), (2, 3)]
     ]
-    values += [np.empty((0, 3)), np.full(252, me / 3), np.full(253, me / 3)]
+    values += [np.empty((0, 3)), np.full(4108, me / 3), np.full(4109, me / 3)]
     values += [np.roll(specials, me)[index : index + 1] for index in range(6)]
     ops = [operator.add, np.multiply, min, np.maximum, operator.xor]
     for value, op in itertools.product(values, ops):

@@ -29,7 +29,7 @@ from ..._comm.rank import Rank
 if TYPE_CHECKING:
     from .collective import Collective
 
-SLOT: Final = 2048
+SLOT: Final = 32 * 1024 + 128
 BOARD: Final = 2 * SLOT
 _PAYLOAD: Final = 32
 CAPACITY: Final = SLOT - _PAYLOAD

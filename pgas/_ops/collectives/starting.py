@@ -45,9 +45,7 @@ def group_of(call: str, team: Team) -> Group:
 
 
 def require_master(call: str) -> Exchange:
-    exchange = state.current
-    if exchange is None:
-        raise no_job(call)
+    exchange = this_exchange(call)
     if local.thread.current is not runtime.master:
         raise ProgressError(
             f"{call} is for the master persona, but the current one is {local.thread.current!r}; "
