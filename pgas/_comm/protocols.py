@@ -68,7 +68,8 @@ def offers(key: Key, costs: Costs | None) -> list[Offer]:
     trip, wire = 2 * costs.latency, 1 / costs.bandwidth
     packing = 0.0 if key.dense else 2 * _PACK
     snapshot = _COPY if key.buffered else 0.0
-    handshake = trip + _PING if key.operation == "put" else 0.0  # A get's request is its handshake.
+    # A get's request is its handshake, but moving to a bulk lane was measured to cost it as much.
+    handshake = _PING + (trip if key.operation == "put" else 0.0)
     # Two processes share a pipeline's work, so it runs at the pace of the busier one.
     overlapped = wire + (_COPY if key.dense else _PACK) + 4 * _STEP / FRAGMENT
     return [
