@@ -30,6 +30,9 @@ TURN = 0.002
 _LONGEST_TURN = 0.05
 """How long trio may be kept waiting even with no other task: it may be another loop's guest."""
 
+_TRIO_TASKS = 2
+"""How many tasks trio has of its own."""
+
 _pump: RunVar[Pump | None] = RunVar("pgas pump", default=None)
 
 
@@ -94,9 +97,7 @@ class Pump:
         if not thread.listeners:
             return runtime.poll()
         thread.next_turn = monotonic() + TURN
-        moved = spin(
-            thread, self._napping.__len__, seconds
-        )  # Nappers want to look after each pass.
+        moved = spin(thread, self._napping.__len__, seconds)  # Nappers look after each pass.
         if moved:
             for task in list(self._napping):
                 self.unpark(task)
@@ -156,10 +157,10 @@ class Pump:
         del self.parked[task]
         self._napping.discard(task)
         self.thread.listeners -= 1
+        self.thread.next_turn = 0.0
 
     def unpark(self, task: Task) -> None:
         self._forget(task)
-        self.thread.next_turn = 0.0
         trio.lowlevel.reschedule(task)
 
     def unpark_all(self) -> None:
@@ -193,9 +194,10 @@ def is_alone(thread: ThreadState) -> bool:
     if monotonic() > thread.last_turn + _LONGEST_TURN:
         return False
     trio_has = trio.lowlevel.current_statistics()
-    own_tasks = 2 if _pump.get() is None else 3  # Two are trio's.
+    pump = _pump.get()
+    pumping = pump is not None and pump._poller is runtime.poller  # An earlier job's has ended.
     return (
-        trio_has.tasks_living == own_tasks + 1
+        trio_has.tasks_living == _TRIO_TASKS + pumping + 1
         and not trio_has.run_sync_soon_queue_size
         and trio_has.seconds_to_next_deadline > PATIENCE
     )

@@ -4,6 +4,8 @@ import time
 import numpy as np
 import pytest
 import trio
+import trio.testing
+from jobs import run_job
 from owners import alone, array_on, arrays_on_each, everywhere, listed, right
 
 import pgas
@@ -149,6 +151,38 @@ async def test_progress_goes_on_for_the_other_waiters_when_one_is_cancelled():
     assert sorted(replies) == list(range(50))
 
 
+def test_the_pump_of_an_earlier_job_does_not_hide_a_second_task():
+    program = """
+        import threading, pgas, trio, trio.testing
+        from pgas._async.persona import local
+        from pgas._async.waiting import give_turn, is_alone
+
+        meeting = threading.Barrier(2)
+
+        async def job():
+            meeting.wait()
+            meeting.wait()
+
+        async def main():
+            other = threading.Thread(target=pgas.run, args=(job,))
+            other.start()
+            meeting.wait()
+            with trio.move_on_after(0.002):  # Starts this thread's pump.
+                await pgas.Promise().get_future()
+            meeting.wait()
+            other.join()
+            await trio.testing.wait_all_tasks_blocked()
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(trio.sleep_forever)
+                await give_turn(local.thread)
+                print(is_alone(local.thread))
+                nursery.cancel_scope.cancel()
+
+        trio.run(main)
+    """
+    assert run_job(program, 1).succeeded().lines == ["False"]
+
+
 @alone
 async def test_user_code_stops_running_once_the_last_wait_is_cancelled():
     ran = []
@@ -156,6 +190,25 @@ async def test_user_code_stops_running_once_the_last_wait_is_cancelled():
         await Promise().get_future()
     pgas.current_persona().lpc_ff(ran.append, 1)
     await trio.sleep(0.005)
+    assert not ran
+
+
+@alone
+async def test_user_code_stops_running_once_it_cancels_the_last_wait():
+    persona, ran = pgas.current_persona(), []
+
+    def cancel():
+        scope.cancel()
+        persona.lpc_ff(ran.append, 1)
+
+    async def post_once_it_is_parked():
+        await trio.testing.wait_all_tasks_blocked()
+        persona.lpc_ff(persona.lpc_ff, cancel)  # The second pass is in the middle of a spin.
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(post_once_it_is_parked)
+        with trio.CancelScope() as scope:
+            await Promise().get_future()
     assert not ran
 
 
