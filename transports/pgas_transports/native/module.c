@@ -1,3 +1,4 @@
+/* The module, and its one function that belongs nowhere else. */
 #include "native.h"
 
 static PyObject *copy(PyObject *Py_UNUSED(module), PyObject *args)

@@ -45,33 +45,41 @@ PyTypeObject StreamType = {
     },
 };
 
+static int call_handler(PyObject *handlers, int peer, const uint8_t *head, Py_ssize_t size)
+{
+    PyObject *args[] = {PyLong_FromLong(peer), PyBytes_FromStringAndSize((char *)head, size)};
+    PyObject *handler = args[0] && args[1] ? Py_XNewRef(PyList_GetItem(handlers, head[0])) : NULL;
+    int status = handler ? discard(PyObject_Vectorcall(handler, args, 2, NULL)) : -1;
+    Py_XDECREF(handler);
+    Py_XDECREF(args[0]);
+    Py_XDECREF(args[1]);
+    return status;
+}
+
 /* Delivers the whole frames without a body at the start of `data`, and has the rest parsed. */
 static int deliver(Stream *stream, PyObject *handlers, const uint8_t *data, Py_ssize_t left)
 {
     Py_ssize_t size;
     while (left > 2 && (size = data[0] | data[1] << 8) > 0 && size <= Py_MIN(left - 2, MAX_HEAD)) {
-        PyObject *handler = Py_XNewRef(PyList_GetItem(handlers, data[2]));
-        PyObject *args[] = {PyLong_FromLong(stream->peer),
-                            PyBytes_FromStringAndSize((char *)data + 2, size)};
-        int status = handler && args[0] && args[1] ? discard(PyObject_Vectorcall(handler, args, 2, NULL)) : -1;
-        Py_XDECREF(handler);
-        Py_XDECREF(args[0]);
-        Py_XDECREF(args[1]);
-        if (status < 0)
+        if (call_handler(handlers, stream->peer, data + 2, size) < 0)
             return -1;
         data += 2 + size;
         left -= 2 + size;
     }
-    return left ? discard(PyObject_CallMethod((PyObject *)stream, "parse", "y#n", data, left, left)) : 0;
+    if (left == 0)
+        return 0;
+    return discard(PyObject_CallMethod((PyObject *)stream, "parse", "y#n", data, left, left));
 }
 
 /* The arguments are the epoll descriptor, streams by descriptor, handlers, and `serve`. */
 PyObject *poll_streams(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count)
 {
     if (count != 4 || !PyLong_Check(args[0]) || !PyDict_Check(args[1]) || !PyList_Check(args[2]))
-        return PyErr_Format(PyExc_TypeError, "poll_streams takes an int, a dict, a list and a function");
+        return PyErr_Format(PyExc_TypeError, "expected an int, a dict, a list and a function");
     struct epoll_event events[MOST_EVENTS];
     int ready = epoll_wait((int)PyLong_AsLong(args[0]), events, MOST_EVENTS, 0);
+    if (ready < 0 && errno != EINTR)
+        return PyErr_SetFromErrno(PyExc_OSError);
     for (int i = 0; i < ready; i++) {
         PyObject *fd = PyLong_FromLong(events[i].data.fd);
         if (fd == NULL)
