@@ -7,7 +7,7 @@ bool read_completions(PyObject *cx, bool yields_value, Completions *asked)
     *asked = (Completions){.future = cx == NULL || cx == Py_None};
     if (asked->future)
         return true;
-    if (!Py_IS_TYPE(cx, (PyTypeObject *)job.Completions))
+    if (!IS(cx, Completions))
         return false;
     PyObject *requests = SLOT(cx, Completions, _requests);
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(requests); i++) {
@@ -19,7 +19,7 @@ bool read_completions(PyObject *cx, bool yields_value, Completions *asked)
         else if (deferred_operation && means == names.future && !asked->future)
             asked->future = true;
         else if (deferred_operation && means == names.promise && !asked->promise && !yields_value
-                 && NUMBER(target, Promise, _dependencies) > 0)
+                 && PyObject_IsTrue(SLOT(target, Promise, _dependencies)))
             asked->promise = target;
         else
             return false;
@@ -28,36 +28,37 @@ bool read_completions(PyObject *cx, bool yields_value, Completions *asked)
 }
 
 /* Copies the remote call's arguments, which may raise, and may run any code. */
-bool prepare_completions(Completions *asked)
+bool prepare_completions(const Call *call, Completions *asked)
 {
-    PyObject *args[] = {Py_NewRef(job.caller), names.as_rpc, PyTuple_GET_ITEM(asked->remote, 0),
+    PyObject *args[] = {call->job->caller, names.as_rpc, PyTuple_GET_ITEM(asked->remote, 0),
                         PyTuple_GET_ITEM(asked->remote, 1)};
     asked->prepared = PyObject_VectorcallMethod(names.prepare, args, 4, NULL);
-    Py_DECREF(args[0]);
     return asked->prepared != NULL;
 }
 
-static bool call_remote(PyObject *thread, PyObject *endpoint, PyObject *prepared)
+static bool call_remote(const Call *call, PyObject *endpoint, PyObject *prepared)
 {
-    PyObject *caller = Py_NewRef(job.caller), *args = PyTuple_GET_ITEM(prepared, 1), *result = DECLINE;
-    if (PyTuple_CheckExact(args))
-        result = invoke(thread, &(Invocation){endpoint, PyTuple_GET_ITEM(prepared, 0),
-                                              PySequence_Fast_ITEMS(args), PyTuple_GET_SIZE(args), ALONE});
+    PyObject *number = PyTuple_GET_ITEM(prepared, 0), *args = PyTuple_GET_ITEM(prepared, 1);
+    PyObject *result = DECLINE;
+    if (PyTuple_CheckExact(args)) {
+        Invocation rpc = {endpoint, number, PySequence_Fast_ITEMS(args), Py_SIZE(args), ALONE};
+        result = invoke(call, &rpc);
+    }
     if (result == DECLINE && !PyErr_Occurred())
-        result = PyObject_CallMethodObjArgs(caller, names.call, endpoint, prepared, Py_None, NULL);
-    Py_DECREF(caller);
+        result = PyObject_CallMethodObjArgs(
+            call->job->caller, names.call, endpoint, prepared, Py_None, NULL);
     return succeeded(result);
 }
 
 /* Returns what the operation's call returns. Takes over `value`. */
-PyObject *notify(PyObject *thread, const Completions *asked, PyObject *endpoint, PyObject *value)
+PyObject *notify(const Call *call, const Completions *asked, PyObject *endpoint, PyObject *value)
 {
-    PyObject *future_type = job.Future; /* It outlives the job. */
-    bool notified = (!asked->remote || call_remote(thread, endpoint, asked->prepared))
-        && (!asked->promise
-            || succeeded(PyObject_CallMethodNoArgs(asked->promise, names._require_until_progress)));
+    PyObject *promise = asked->promise;
+    bool notified = !asked->remote || call_remote(call, endpoint, asked->prepared);
+    if (notified && promise)
+        notified = succeeded(PyObject_CallMethodNoArgs(promise, names._require_until_progress));
     if (notified && asked->future)
-        return deferred_future(thread, future_type, value);
+        return deferred_future(call->thread, library.Future, value);
     Py_DECREF(value);
     return notified ? Py_NewRef(Py_None) : NULL;
 }

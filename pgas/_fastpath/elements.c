@@ -12,7 +12,7 @@
 int type_code(PyArray_Descr *dtype)
 {
     for (int code = 0; code < PGAS_TYPE_COUNT; code++)
-        if (PyTuple_GET_ITEM(job.TYPES, code) == (PyObject *)dtype)
+        if (PyTuple_GET_ITEM(library.TYPES, code) == (PyObject *)dtype)
             return code;
     return -1;
 }

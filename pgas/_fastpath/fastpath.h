@@ -15,20 +15,27 @@
 
 #include "atomics.h"
 
-/* What `enable` is given, by name. */
-#define OBJECTS(X)                                                                                 \
-    X(target) X(exchange) X(heap) X(PUT) X(POST) X(MOST_LOAD)                                      \
-    X(engine) X(caller) X(server) X(initiator) X(run_calls) X(world) X(early) X(runtime) X(local)  \
-    X(run_queue)                                                                                   \
-    X(SPIN) X(LONGEST_SPIN) X(PATIENCE) X(NEVER) X(TYPES) X(CALLS) X(REPLY) X(BATCH_BYTES)         \
-    X(MESSAGE_COST)                                                                                \
-    X(Completions) X(Future) X(GlobalPtr) X(GlobalView) X(Team) X(WatchedFuture)
+/* `enable` is given everything in the next three lists, by name. Each list goes up the layers:
+ * _async, _memory, _comm, _ops. */
 
-/* The slots that shortcuts use. `enable` is given each class too, and finds their offsets. */
+/* The parts of one job. */
+#define JOB(X)                                                                                     \
+    X(master)                                                                                      \
+    X(heap)                                                                                        \
+    X(engine) X(initiator) X(target) X(caller) X(server) X(run_calls)                              \
+    X(exchange) X(world) X(early)
+
+/* What is the same for every job, and outlives it. */
+#define LIBRARY(X)                                                                                 \
+    X(runtime) X(local) X(run_queue) X(Future) X(Persona) X(Completions)                           \
+    X(NEVER) X(SPIN) X(LONGEST_SPIN) X(PATIENCE)                                                   \
+    X(GlobalPtr) X(GlobalView) X(TYPES)                                                            \
+    X(PUT) X(CALLS) X(REPLY) X(MOST_LOAD) X(BATCH_BYTES) X(MESSAGE_COST)                           \
+    X(Team) X(WatchedFuture) X(POST)
+
+/* The slots that shortcuts use. Their offsets are found from their classes. */
 #define SLOTS(X)                                                                                   \
-    X(Group, id) X(Group, me) X(Group, script) X(Group, posted) X(Exchange, surplus)               \
-    X(Endpoint, selector) X(Endpoint, load) X(Selector, short_below) X(Region, key)                \
-    X(Runtime, poll) X(Runtime, failure) X(Runtime, crowded) X(Runtime, master)                    \
+    X(Runtime, poller) X(Runtime, poll) X(Runtime, failure) X(Runtime, crowded)                    \
     X(ThreadState, current) X(ThreadState, personas) X(ThreadState, in_callback)                   \
     X(ThreadState, listeners) X(ThreadState, sleepers) X(ThreadState, next_turn)                   \
     X(ThreadState, spun_in_vain)                                                                   \
@@ -37,39 +44,79 @@
     X(Future, _callbacks)                                                                          \
     X(Promise, _dependencies)                                                                      \
     X(Completions, _requests)                                                                      \
+                                                                                                   \
+    X(Region, rank) X(Region, key) X(Region, live) X(Region, memory)                               \
     X(GlobalPtr, _region) X(GlobalPtr, _allocation) X(GlobalPtr, _offset) X(GlobalPtr, _dtype)     \
     X(GlobalPtr, _count)                                                                           \
     X(GlobalView, _shape) X(GlobalView, _strides) X(GlobalView, _known_layout)                     \
-    X(Region, memory) X(Region, rank) X(Region, live)                                              \
+                                                                                                   \
     X(Engine, lock) X(Engine, endpoints) X(Engine, unfinished) X(Engine, fences)                   \
     X(Engine, direct) X(Engine, new_id) X(Engine, polls) X(Engine, idlers) X(Engine, flags)        \
     X(Engine, _chores) X(Engine, _alarm_at) X(Engine, _unwoken)                                    \
-    X(Endpoint, clear_at) X(Endpoint, window) X(Endpoint, batch) X(Endpoint, batched)              \
-    X(Endpoint, defined) X(Endpoint, send0) X(Endpoint, messages_sent) X(Endpoint, bytes_sent)     \
+    X(Endpoint, send0) X(Endpoint, messages_sent) X(Endpoint, bytes_sent) X(Endpoint, clear_at)    \
+    X(Endpoint, selector) X(Endpoint, load) X(Endpoint, _bundle)                                   \
+    X(Endpoint, window) X(Endpoint, batch) X(Endpoint, batched) X(Endpoint, defined)               \
+    X(Selector, short_below)                                                                       \
     X(Caller, numbers) X(Caller, awaited) X(Caller, begun) X(Caller, answered)                     \
     X(Server, tables) X(Server, queued) X(Server, gate) X(Server, finished)                        \
+                                                                                                   \
     X(Team, _group)                                                                                \
-    X(Group, board) X(Group, size) X(Group, started) X(Group, active) X(Group, ended)              \
-    X(Group, broken)                                                                               \
+    X(Exchange, surplus)                                                                           \
+    X(Group, id) X(Group, me) X(Group, size) X(Group, started) X(Group, active)                    \
+    X(Group, ended) X(Group, broken) X(Group, board) X(Group, script) X(Group, posted)             \
     X(Board, index) X(Board, turn) X(Board, slots) X(Board, wakers)                                \
     X(WatchedFuture, _unused)
 
-/* Interned strings. */
+/* Interned strings: attributes and methods; keywords; and the words of a completion. */
 #define NAMES(X)                                                                                   \
-    X(is_clear) X(_acknowledge)                                                                    \
-    X(thread) X(wake) X(track_put) X(prepare) X(call) X(_require_until_progress) X(follow)         \
-    X(conclude) X(append) X(popleft) X(attend) X(broke) X(wake_sleepers) X(poll) X(fail) X(out)    \
-    X(cx) X(team) X(operation) X(future) X(promise) X(rpc) X(as_rpc)
+    X(append) X(popleft)                                                                           \
+    X(thread) X(wake) X(poll) X(fail) X(_require_until_progress)                                   \
+    X(attend) X(broke) X(wake_sleepers) X(is_clear) X(track_put) X(_acknowledge)                   \
+    X(prepare) X(call) X(follow) X(conclude)                                                       \
+    X(cx) X(out) X(team)                                                                           \
+    X(operation) X(future) X(promise) X(rpc) X(as_rpc)
+
+/* The shortcuts. */
+#define ATTEMPTS(X)                                                                                \
+    X(poll) X(run_queue) X(spin) X(await)                                                          \
+    X(add) X(index)                                                                                \
+    X(on_put) X(on_calls) X(run_calls) X(on_reply)                                                 \
+    X(rput) X(rget) X(atomic) X(rpc) X(rpc_ff)                                                     \
+    X(barrier) X(reduce_all) X(await_watched) X(drop_watched)
 
 #define DECLARE_OBJECT(name) PyObject *name;
 #define DECLARE_SLOT(class, name) Py_ssize_t class##_##name;
-extern struct job { OBJECTS(DECLARE_OBJECT) } job; /* All NULL while shortcuts are disabled. */
+extern struct library { LIBRARY(DECLARE_OBJECT) } library;
 extern struct offsets { SLOTS(DECLARE_SLOT) } offsets;
 extern struct names { NAMES(DECLARE_OBJECT) } names;
 
+/* Any Python code may close the job, or let another thread do so. A call therefore holds its job
+ * to the end, as the general function holds its `Rank`, and may borrow from it freely. */
+typedef struct {
+    Py_ssize_t holders;
+    JOB(DECLARE_OBJECT)
+} Job;
+
+typedef struct {
+    PyObject *const *args; /* Those given by position, then those named in `keywords`. */
+    Py_ssize_t count;
+    PyObject *keywords;
+    PyObject *general, *details;
+    PyObject *thread; /* The caller's ThreadState. */
+    const Job *job;
+} Call;
+
+/* A shortcut returns the call's result; or NULL, with an exception; or DECLINE, without one. */
+#define DECLINE NULL
+typedef PyObject *Attempt(const Call *call);
+#define DECLARE_ATTEMPT(name) Attempt attempt_##name;
+ATTEMPTS(DECLARE_ATTEMPT)
+
 #define SLOT(object, class, name) (*(PyObject **)((char *)(object) + offsets.class##_##name))
 #define NUMBER(object, class, name) as_number(SLOT(object, class, name))
-#define ENGINE(name) SLOT(job.engine, Engine, name)
+#define ENGINE(call, name) SLOT((call)->job->engine, Engine, name)
+#define DETAIL(call, index) PyTuple_GET_ITEM((call)->details, index)
+#define IS(object, class) Py_IS_TYPE(object, (PyTypeObject *)library.class)
 
 /* The value of an `int`. Most have one digit, and need no call. */
 static inline Py_ssize_t as_number(PyObject *number)
@@ -100,32 +147,19 @@ static inline bool succeeded(PyObject *result)
     return result != NULL;
 }
 
-/* Whether no fence is in the way of the next operation. */
-static inline bool is_clear(PyObject *endpoint)
+/* A call's result, which it takes over, as 1 or 0; or -1 if the call raised. */
+static inline int truth(PyObject *result)
 {
-    return NUMBER(endpoint, Endpoint, clear_at) == NUMBER(job.engine, Engine, fences);
+    int answer = result == Py_False ? 0 : result ? PyObject_IsTrue(result) : -1;
+    Py_XDECREF(result);
+    return answer;
 }
 
-typedef struct {
-    PyObject *const *args; /* Those given by position, then those named in `keywords`. */
-    Py_ssize_t count;
-    PyObject *keywords;
-    PyObject *general, *details;
-    PyObject *thread; /* The caller's ThreadState. */
-} Call;
-
-/* A shortcut returns the call's result; or NULL, with an exception; or DECLINE, without one.
- * Python code may close the job, so after running any it must not use `job` without looking. */
-#define DECLINE NULL
-typedef PyObject *Attempt(const Call *call);
-
-#define ATTEMPTS(X)                                                                                \
-    X(on_put)                                                                                      \
-    X(poll) X(run_queue) X(spin) X(await) X(add) X(index) X(rput) X(rget) X(atomic) X(rpc)         \
-    X(rpc_ff) X(on_calls) X(run_calls) X(on_reply) X(barrier) X(reduce_all) X(await_watched)       \
-    X(drop_watched)
-#define DECLARE_ATTEMPT(name) Attempt attempt_##name;
-ATTEMPTS(DECLARE_ATTEMPT)
+/* Whether no fence is in the way of the next operation. */
+static inline bool is_clear(const Call *call, PyObject *endpoint)
+{
+    return NUMBER(endpoint, Endpoint, clear_at) == as_number(ENGINE(call, fences));
+}
 
 /* module.c */
 bool read_keywords(const Call *call, PyObject *a, PyObject **as_a, PyObject *b, PyObject **as_b);
@@ -139,48 +173,17 @@ bool lock_try(PyObject *lock);
 void lock_release(PyObject *lock);
 
 /* passes.c */
-typedef struct {
-    PyObject *thread, *runtime, *run_queue; /* The last two outlive the job. */
-    double longest;
-} Waiter;
-int truth(PyObject *result);
-int user_pass(const Waiter *waiter);
+int user_pass(const Call *call);
 
 /* waiting.c */
 extern PyTypeObject ReadyType;
 double monotonic(void);
-PyObject *new_future(PyObject *thread, PyObject *type, PyObject *due, PyObject *value);
+void yield_if_crowded(void);
+double meeting_deadline(void);
 PyObject *next_pass(PyObject *persona);
 bool owes_wake_up(PyObject *thread);
+PyObject *pending_future(PyObject *thread);
 PyObject *deferred_future(PyObject *thread, PyObject *type, PyObject *value);
-
-/* plain.c */
-#define MOST_PLAIN 1024 /* The bytes of one call or reply. */
-#define PLAIN 0         /* The outcome, as in outcomes.py. */
-typedef struct {
-    char *at, *end;
-} Cursor;
-Cursor cursor_over(PyObject *bytes);
-bool write_counted(Cursor *to, char code, int32_t number);
-bool read_counted(Cursor *from, char code, int32_t *number);
-bool write_plain(Cursor *to, PyObject *value);
-PyObject *read_plain(Cursor *from);
-
-/* caller.c */
-typedef struct {
-    PyObject *endpoint, *number, *const *args;
-    Py_ssize_t count;
-    enum how { AWAITED, ALONE, BATCHED } how;
-} Invocation;
-PyObject *invoke(PyObject *thread, const Invocation *call);
-bool send_head(PyObject *endpoint, const char *start, const Cursor *written);
-
-/* signals.c */
-bool follow_script(PyObject *group, PyObject *signature);
-
-/* messages.c */
-void put_word(char *at, uint64_t word);
-PyObject *put_by_message(PyObject *endpoint, Py_ssize_t offset, const void *data, Py_ssize_t nbytes);
 
 /* completions.c */
 typedef struct {
@@ -189,8 +192,8 @@ typedef struct {
     PyObject *prepared; /* The remote call, once copied. The only reference here that is owned. */
 } Completions;
 bool read_completions(PyObject *cx, bool yields_value, Completions *asked);
-bool prepare_completions(Completions *asked);
-PyObject *notify(PyObject *thread, const Completions *asked, PyObject *endpoint, PyObject *value);
+bool prepare_completions(const Call *call, Completions *asked);
+PyObject *notify(const Call *call, const Completions *asked, PyObject *endpoint, PyObject *value);
 
 /* pointers.c */
 #define MOST_AXES 4
@@ -211,5 +214,34 @@ int type_code(PyArray_Descr *dtype);
 bool to_word(PyObject *value, PyArray_Descr *dtype, int type, Word *word);
 void move(char *to, const char *from, size_t nbytes);
 bool overlap(PyArrayObject *first, PyArrayObject *second);
+
+/* messages.c */
+void put_word(char *at, uint64_t word);
+bool send_head(PyObject *endpoint, const char *head, Py_ssize_t size);
+PyObject *put_by_message(
+    const Call *call, PyObject *endpoint, Py_ssize_t offset, const void *data, Py_ssize_t nbytes);
+
+/* plain.c */
+#define MOST_PLAIN 1024 /* The bytes of one call or reply. */
+#define PLAIN 0         /* The outcome, as in outcomes.py. */
+typedef struct {
+    char *at, *end;
+} Cursor;
+Cursor cursor_over(PyObject *bytes);
+bool write_counted(Cursor *to, char code, int32_t number);
+bool read_counted(Cursor *from, char code, int32_t *number);
+bool write_plain(Cursor *to, PyObject *value);
+PyObject *read_plain(Cursor *from);
+
+/* caller.c */
+typedef struct {
+    PyObject *endpoint, *number, *const *args;
+    Py_ssize_t count;
+    enum how { AWAITED, ALONE, BATCHED } how;
+} Invocation;
+PyObject *invoke(const Call *call, const Invocation *rpc);
+
+/* signals.c */
+bool follow_script(const Call *call, PyObject *group, PyObject *signature);
 
 #endif

@@ -47,7 +47,8 @@ static PyObject *Lock_enter(Lock *self, PyObject *Py_UNUSED(ignored))
     Py_RETURN_NONE;
 }
 
-static PyObject *Lock_exit(PyObject *self, PyObject *const *Py_UNUSED(args), Py_ssize_t Py_UNUSED(n))
+static PyObject *Lock_exit(
+    PyObject *self, PyObject *const *Py_UNUSED(args), Py_ssize_t Py_UNUSED(count))
 {
     lock_release(self);
     Py_RETURN_NONE;

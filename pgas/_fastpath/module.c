@@ -4,9 +4,11 @@
 
 #include <structmember.h>
 
-struct job job;
+struct library library;
 struct offsets offsets;
 struct names names;
+
+static Job *open_job; /* NULL while shortcuts are disabled. */
 
 static const struct {
     const char *name;
@@ -63,7 +65,7 @@ typedef struct {
     PyObject_HEAD
     vectorcallfunc vectorcall;
     Attempt *attempt;
-    PyObject *general, *details, *dict;
+    PyObject *general, *details, *dict, *weak_references;
 } Shortcut;
 
 /* `local.thread`, as a new reference. Most calls come from the thread that made the last one. */
@@ -74,7 +76,7 @@ static PyObject *this_thread(void)
     uint64_t id = PyThreadState_GetID(PyThreadState_Get());
     if (last && id == last_id)
         return Py_NewRef(last);
-    PyObject *thread = PyObject_GetAttr(job.local, names.thread);
+    PyObject *thread = PyObject_GetAttr(library.local, names.thread);
     if (thread) {
         last_id = id;
         Py_XSETREF(last, Py_NewRef(thread));
@@ -82,16 +84,26 @@ static PyObject *this_thread(void)
     return thread;
 }
 
+static void release_job(Job *job)
+{
+    if (--job->holders > 0)
+        return;
+#define RELEASE(name) Py_XDECREF(job->name);
+    JOB(RELEASE)
+    PyMem_Free(job);
+}
+
 static PyObject *Shortcut_call(PyObject *self, PyObject *const *args, size_t n, PyObject *keywords)
 {
     Shortcut *shortcut = (Shortcut *)self;
-    if (job.engine) {
+    Job *job = open_job;
+    if (job) {
+        job->holders++;
         Call call = {args, PyVectorcall_NARGS(n), keywords,
-                     shortcut->general, shortcut->details, this_thread()};
-        if (call.thread == NULL)
-            return NULL;
-        PyObject *result = job.engine ? shortcut->attempt(&call) : DECLINE;
-        Py_DECREF(call.thread);
+                     shortcut->general, shortcut->details, this_thread(), job};
+        PyObject *result = call.thread ? shortcut->attempt(&call) : NULL;
+        Py_XDECREF(call.thread);
+        release_job(job);
         if (result || PyErr_Occurred())
             return result;
     }
@@ -139,6 +151,7 @@ static PyObject *Shortcut_repr(Shortcut *self)
 /* Shortcuts live as long as their modules, so the collector need not know of them. */
 static void Shortcut_dealloc(Shortcut *self)
 {
+    PyObject_ClearWeakRefs((PyObject *)self);
     Py_XDECREF(self->general);
     Py_XDECREF(self->details);
     Py_XDECREF(self->dict);
@@ -152,6 +165,7 @@ static PyTypeObject ShortcutType = {
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR,
     .tp_vectorcall_offset = offsetof(Shortcut, vectorcall),
     .tp_dictoffset = offsetof(Shortcut, dict),
+    .tp_weaklistoffset = offsetof(Shortcut, weak_references),
     .tp_call = PyVectorcall_Call,
     .tp_new = Shortcut_new,
     .tp_dealloc = (destructor)Shortcut_dealloc,
@@ -177,23 +191,42 @@ static bool find_slot(PyObject *given, const char *class, const char *name, Py_s
     return !PyErr_Occurred();
 }
 
+static bool find_object(PyObject *given, const char *name, PyObject **object)
+{
+    PyObject *found = PyMapping_GetItemString(given, name);
+    if (found)
+        Py_XSETREF(*object, found);
+    return found != NULL;
+}
+
+static void replace_job(Job *job)
+{
+    Job *old = open_job;
+    open_job = job; /* First, because releasing may run any code. */
+    if (old)
+        release_job(old);
+}
+
 static PyObject *disable(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
 {
-    struct job old = job; /* Releasing one may run code, which must find them all gone. */
-    job = (struct job){0};
-#define RELEASE(name) Py_XDECREF(old.name);
-    OBJECTS(RELEASE)
+    replace_job(NULL);
     Py_RETURN_NONE;
 }
 
-static PyObject *enable(PyObject *module, PyObject *given)
+static PyObject *enable(PyObject *Py_UNUSED(module), PyObject *given)
 {
-    Py_DECREF(disable(module, NULL));
-#define FIND(class, name) &&find_slot(given, #class, #name, &offsets.class##_##name)
-#define TAKE(name) &&(job.name = PyMapping_GetItemString(given, #name))
-    if (true SLOTS(FIND) OBJECTS(TAKE))
+    Job *job = PyMem_Malloc(sizeof *job);
+    if (job == NULL)
+        return PyErr_NoMemory();
+    *job = (Job){.holders = 1};
+#define FIND_SLOT(class, name) &&find_slot(given, #class, #name, &offsets.class##_##name)
+#define FIND_IN_LIBRARY(name) &&find_object(given, #name, &library.name)
+#define FIND_IN_JOB(name) &&find_object(given, #name, &job->name)
+    if (true SLOTS(FIND_SLOT) LIBRARY(FIND_IN_LIBRARY) JOB(FIND_IN_JOB)) {
+        replace_job(job);
         Py_RETURN_NONE;
-    Py_DECREF(disable(module, NULL));
+    }
+    release_job(job);
     return NULL;
 }
 

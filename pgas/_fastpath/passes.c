@@ -7,19 +7,13 @@
 
 /* Each function that returns an int gives 1 for yes, 0 for no, and -1 with an exception. */
 
-int truth(PyObject *result)
-{
-    int answer = result == Py_False ? 0 : result ? PyObject_IsTrue(result) : -1;
-    Py_XDECREF(result);
-    return answer;
-}
-
-static PyObject *through_frame(const Call *call, PyMethodDef *body, PyObject **made, PyObject *argument)
+static PyObject *through_frame(
+    const Call *call, PyMethodDef *body, PyObject **made, PyObject *argument)
 {
     if (*made == NULL && (*made = PyCFunction_New(body, NULL)) == NULL)
         return NULL;
     PyObject *args[] = {*made, argument};
-    return PyObject_Vectorcall(PyTuple_GET_ITEM(call->details, 0), args, 2, NULL);
+    return PyObject_Vectorcall(DETAIL(call, 0), args, 2, NULL);
 }
 
 /* Whether a flag has been raised, or the alarm is due. */
@@ -38,11 +32,12 @@ static bool needs_attention(PyObject *engine)
 
 static int do_chores(PyObject *engine)
 {
-    PyObject *chores = SLOT(engine, Engine, _chores), *none;
-    if (PyList_GET_SIZE(chores) == 0)
+    if (PyList_GET_SIZE(SLOT(engine, Engine, _chores)) == 0)
         return 0;
-    if ((none = PyList_New(0)) == NULL)
+    PyObject *none = PyList_New(0); /* First, because it may set off the collector. */
+    if (none == NULL)
         return -1;
+    PyObject *chores = SLOT(engine, Engine, _chores);
     SLOT(engine, Engine, _chores) = none;
     bool done = true;
     for (Py_ssize_t i = 0; done && i < PyList_GET_SIZE(chores); i++)
@@ -76,8 +71,8 @@ PyObject *attempt_poll(const Call *call)
 {
     static PyMethodDef body = {"poll", poll_engine, METH_O, NULL};
     static PyObject *made;
-    PyObject *runtime = job.runtime, *lock = ENGINE(lock);
-    if (call->count != 1 || call->args[0] != job.engine || !lock_try(lock))
+    PyObject *runtime = library.runtime, *lock = ENGINE(call, lock);
+    if (call->count != 1 || call->args[0] != call->job->engine || !lock_try(lock))
         return DECLINE;
     PyObject *moved = through_frame(call, &body, &made, call->args[0]);
     lock_release(lock);
@@ -90,9 +85,11 @@ static PyObject *run_items(PyObject *Py_UNUSED(self), PyObject *queue)
 {
     for (Py_ssize_t left = PyObject_Size(queue); left > 0; left--) {
         PyObject *item = PyObject_CallMethodNoArgs(queue, names.popleft);
-        bool ran = item
-            && succeeded(PyObject_CallOneArg(PyTuple_GET_ITEM(item, 0), PyTuple_GET_ITEM(item, 1)));
-        Py_XDECREF(item);
+        if (item == NULL)
+            return NULL;
+        PyObject *function = PyTuple_GET_ITEM(item, 0), *argument = PyTuple_GET_ITEM(item, 1);
+        bool ran = succeeded(PyObject_CallOneArg(function, argument));
+        Py_DECREF(item);
         if (!ran)
             return NULL;
     }
@@ -104,28 +101,30 @@ PyObject *attempt_run_queue(const Call *call)
 {
     static PyMethodDef body = {"run_items", run_items, METH_O, NULL};
     static PyObject *made;
-    PyObject *thread = call->thread, *runtime = job.runtime;
-    if (call->count != 2 || call->args[0] != thread || call->args[1] != SLOT(thread, ThreadState, current))
+    PyObject *thread = call->thread, *persona = SLOT(thread, ThreadState, current);
+    if (call->count != 2 || call->args[0] != thread || call->args[1] != persona)
         return DECLINE;
     Py_SETREF(SLOT(thread, ThreadState, in_callback), Py_NewRef(Py_True));
-    PyObject *result = through_frame(call, &body, &made, SLOT(call->args[1], Persona, _queue));
+    PyObject *result = through_frame(call, &body, &made, SLOT(persona, Persona, _queue));
     Py_SETREF(SLOT(thread, ThreadState, in_callback), Py_NewRef(Py_False));
     if (result == NULL) {
         PyObject *error = take_exception();
-        if (succeeded(PyObject_CallMethodOneArg(runtime, names.fail, error)))
-            PyErr_Restore(Py_NewRef(Py_TYPE(error)), Py_NewRef(error), PyException_GetTraceback(error));
+        if (succeeded(PyObject_CallMethodOneArg(library.runtime, names.fail, error)))
+            PyErr_Restore(
+                Py_NewRef(Py_TYPE(error)), Py_NewRef(error), PyException_GetTraceback(error));
         Py_DECREF(error);
     }
     return result;
 }
 
 /* Whether a poll of the network would certainly do nothing. */
-static int is_idle(PyObject *runtime)
+static int is_idle(PyObject *engine)
 {
-    if (!job.engine || SLOT(runtime, Runtime, failure) != Py_None || needs_attention(job.engine)
-        || PyList_GET_SIZE(ENGINE(_chores)) > 0)
+    if (SLOT(library.runtime, Runtime, poller) != engine
+        || SLOT(library.runtime, Runtime, failure) != Py_None || needs_attention(engine)
+        || PyList_GET_SIZE(SLOT(engine, Engine, _chores)) > 0)
         return 0;
-    PyObject *idlers = Py_NewRef(ENGINE(idlers));
+    PyObject *idlers = Py_NewRef(SLOT(engine, Engine, idlers));
     int idle = 1;
     for (Py_ssize_t i = 0; idle > 0 && i < PyTuple_GET_SIZE(idlers); i++)
         idle = truth(PyObject_CallNoArgs(PyTuple_GET_ITEM(idlers, i)));
@@ -133,21 +132,21 @@ static int is_idle(PyObject *runtime)
     return idle;
 }
 
-int user_pass(const Waiter *waiter)
+int user_pass(const Call *call)
 {
-    int idle = is_idle(waiter->runtime), moved = idle < 0 ? -1 : 0;
+    int idle = is_idle(call->job->engine), moved = idle < 0 ? -1 : 0;
     if (idle == 0) {
-        PyObject *poll = Py_NewRef(SLOT(waiter->runtime, Runtime, poll));
+        PyObject *poll = Py_NewRef(SLOT(library.runtime, Runtime, poll));
         moved = truth(PyObject_CallNoArgs(poll));
         Py_DECREF(poll);
     }
-    PyObject *personas = Py_NewRef(SLOT(waiter->thread, ThreadState, personas));
+    PyObject *personas = Py_NewRef(SLOT(call->thread, ThreadState, personas));
     for (Py_ssize_t i = 0; moved >= 0 && i < PyTuple_GET_SIZE(personas); i++) {
-        PyObject *persona = PyTuple_GET_ITEM(personas, i), *args[] = {waiter->thread, persona};
+        PyObject *persona = PyTuple_GET_ITEM(personas, i), *args[] = {call->thread, persona};
         if (!add(&SLOT(persona, Persona, _tick), 1))
             moved = -1;
         else if (PyObject_Size(SLOT(persona, Persona, _queue)) > 0)
-            moved = succeeded(PyObject_Vectorcall(waiter->run_queue, args, 2, NULL)) ? 1 : -1;
+            moved = succeeded(PyObject_Vectorcall(library.run_queue, args, 2, NULL)) ? 1 : -1;
     }
     Py_DECREF(personas);
     return moved;

@@ -86,7 +86,7 @@ static PyObject *read_long(Cursor *from, int32_t digits)
         return NULL;
     for (int shift = 0; shift < 15 * abs(digits); shift += 15, from->at += 2) {
         uint64_t digit = (uint8_t)from->at[0] | (uint8_t)from->at[1] << 8;
-        if (shift == 60 && digit > 7)
+        if (digit >> (shift == 60 ? 3 : 15))
             return NULL;
         magnitude |= digit << shift;
     }
@@ -112,7 +112,9 @@ PyObject *read_plain(Cursor *from)
     char code = has_room(from, 1) ? *from->at++ : 0;
     if (code == 'g' && has_room(from, 8))
         return PyFloat_FromDouble(PyFloat_Unpack8((from->at += 8) - 8, true));
-    return Py_XNewRef(code == 'N' ? Py_None : code == 'T' ? Py_True : code == 'F' ? Py_False : NULL);
+    if (code == 'T' || code == 'F')
+        return PyBool_FromLong(code == 'T');
+    return code == 'N' ? Py_NewRef(Py_None) : NULL;
 }
 
 Cursor cursor_over(PyObject *bytes)

@@ -23,7 +23,7 @@ static Py_ssize_t itemsize_of(PyObject *base)
 
 static PyObject *pointer_at(PyObject *base, Py_ssize_t bytes)
 {
-    PyObject *pointer = derive(job.GlobalPtr, base, bytes);
+    PyObject *pointer = derive(library.GlobalPtr, base, bytes);
     if (pointer == NULL)
         return NULL;
     Py_ssize_t end = as_number(PyTuple_GET_ITEM(SLOT(base, GlobalPtr, _allocation), 1));
@@ -45,7 +45,7 @@ static bool is_between(PyObject *object, Py_ssize_t low, Py_ssize_t high, Py_ssi
 PyObject *attempt_add(const Call *call)
 {
     Py_ssize_t k;
-    if (call->count != 2 || !Py_IS_TYPE(call->args[0], (PyTypeObject *)job.GlobalPtr)
+    if (call->count != 2 || !IS(call->args[0], GlobalPtr)
         || !is_between(call->args[1], 1, NUMBER(call->args[0], GlobalPtr, _count), &k))
         return DECLINE;
     return pointer_at(call->args[0], k * itemsize_of(call->args[0]));
@@ -54,13 +54,13 @@ PyObject *attempt_add(const Call *call)
 /* Reads the shape and strides of a pointer, or of a view made of slices. */
 bool read_axes(PyObject *target, Axes *axes)
 {
-    if (Py_IS_TYPE(target, (PyTypeObject *)job.GlobalPtr)) {
+    if (IS(target, GlobalPtr)) {
         axes->count = 1;
         axes->shape[0] = NUMBER(target, GlobalPtr, _count);
         axes->strides[0] = itemsize_of(target);
         return true;
     }
-    if (!Py_IS_TYPE(target, (PyTypeObject *)job.GlobalView))
+    if (!IS(target, GlobalView))
         return false;
     PyObject *shape = SLOT(target, GlobalView, _shape);
     PyObject *strides = SLOT(target, GlobalView, _strides);
@@ -71,7 +71,10 @@ bool read_axes(PyObject *target, Axes *axes)
         axes->shape[axis] = as_number(PyTuple_GET_ITEM(shape, axis));
         axes->strides[axis] = as_number(PyTuple_GET_ITEM(strides, axis));
     }
-    return !PyErr_Occurred();
+    if (!PyErr_Occurred())
+        return true;
+    PyErr_Clear(); /* An empty view may have strides of any size. */
+    return false;
 }
 
 static bool is_plain(PyObject *bound)
@@ -113,7 +116,7 @@ PyObject *attempt_index(const Call *call)
     }
     if (new.count == 0)
         return pointer_at(base, bytes);
-    PyObject *view = derive(job.GlobalView, base, bytes);
+    PyObject *view = derive(library.GlobalView, base, bytes);
     if (view == NULL)
         return NULL;
     SLOT(view, GlobalView, _known_layout) = Py_NewRef(Py_None);

@@ -8,22 +8,23 @@ typedef struct {
     PyArray_Descr *dtype;
     Py_ssize_t room; /* For a pointer, how many elements there are. For a view, -1. */
     Axes axes;
+    bool rehearsing; /* An operation only finds out whether it would decline. */
 } Place;
 
 /* Whether `target` is live, and any fence before it can be settled without waiting. */
-static bool find_place(PyObject *target, Place *place)
+static bool find_place(const Call *call, PyObject *target, Place *place)
 {
     if (!read_axes(target, &place->axes))
         return false;
     PyObject *region = place->region = SLOT(target, GlobalPtr, _region);
-    PyObject *endpoint = place->endpoint = PyDict_GetItem(ENGINE(endpoints), SLOT(region, Region, rank));
-    if (endpoint == NULL || SLOT(region, Region, live) != Py_True)
+    place->endpoint = PyDict_GetItem(ENGINE(call, endpoints), SLOT(region, Region, rank));
+    if (place->endpoint == NULL || SLOT(region, Region, live) != Py_True)
         return false;
-    if (!is_clear(endpoint))
-        return truth(PyObject_CallMethodNoArgs(endpoint, names.is_clear)) > 0 && job.engine
-            && find_place(target, place);
+    if (!is_clear(call, place->endpoint))
+        return truth(PyObject_CallMethodNoArgs(place->endpoint, names.is_clear)) > 0
+            && find_place(call, target, place);
     PyObject *memory = SLOT(region, Region, memory);
-    place->room = Py_IS_TYPE(target, (PyTypeObject *)job.GlobalPtr) ? place->axes.shape[0] : -1;
+    place->room = IS(target, GlobalPtr) ? place->axes.shape[0] : -1;
     place->dtype = (PyArray_Descr *)SLOT(target, GlobalPtr, _dtype);
     place->address = memory == Py_None ? NULL
         : PyArray_BYTES((PyArrayObject *)memory) + NUMBER(target, GlobalPtr, _offset);
@@ -42,7 +43,7 @@ static bool copy_view(Place *place, PyArrayObject *local, bool put)
         &PyArray_Type, (PyArray_Descr *)Py_NewRef(place->dtype), axes->count, axes->shape,
         axes->strides, place->address, NPY_ARRAY_WRITEABLE, NULL);
     bool copied = global && !overlap(global, local)
-        && PyArray_CopyInto(put ? global : local, put ? local : global) == 0;
+        && (place->rehearsing || PyArray_CopyInto(put ? global : local, put ? local : global) == 0);
     Py_XDECREF(global);
     return copied;
 }
@@ -54,9 +55,10 @@ static bool fits_pointer(const Place *place, PyArrayObject *array)
 
 static bool copy(Place *place, PyArrayObject *local, bool put)
 {
+    /* During a long copy, another thread may detach the region or close the job. */
     PyObject *mapping = Py_NewRef(SLOT(place->region, Region, memory));
     bool copied = place->room < 0 ? copy_view(place, local, put) : fits_pointer(place, local);
-    if (copied && place->room >= 0) {
+    if (copied && place->room >= 0 && !place->rehearsing) {
         char *data = PyArray_BYTES(local);
         move(put ? place->address : data, put ? data : place->address, PyArray_NBYTES(local));
     }
@@ -86,6 +88,8 @@ static PyObject *put(const Call *Py_UNUSED(call), Place *place, PyObject *source
     Word word;
     if (array ? !copy(place, array, true) : !is_scalar_for(place, source, &word))
         return DECLINE;
+    if (place->rehearsing)
+        return Py_NewRef(Py_None);
     if (array == NULL)
         move(place->address, (char *)&word, PyDataType_ELSIZE(place->dtype));
     pgas_fence();
@@ -111,14 +115,15 @@ static PyObject *get(const Call *Py_UNUSED(call), Place *place, PyObject *out)
 }
 
 /* An atomic's details are its code, and whether it fetches. */
-#define OP(call) ((int)as_number(PyTuple_GET_ITEM((call)->details, 0)))
-#define FETCHES(call) (PyTuple_GET_ITEM((call)->details, 1) == Py_True)
+#define OP(call) ((int)as_number(DETAIL(call, 0)))
+#define FETCHES(call) (DETAIL(call, 1) == Py_True)
 
 static PyObject *update(const Call *call, Place *place, PyObject *Py_UNUSED(operand))
 {
     int type = type_code(place->dtype);
     size_t size = pgas_type_size(type);
-    if (place->room < 1 || !pgas_atomic_supported(OP(call), type) || (uintptr_t)place->address % size)
+    if (place->room < 1 || !pgas_atomic_supported(OP(call), type)
+        || (uintptr_t)place->address % size)
         return DECLINE;
     Word word;
     uint64_t given[2] = {0, 0}; /* The operand, which is the last argument; the expected value. */
@@ -127,43 +132,51 @@ static PyObject *update(const Call *call, Place *place, PyObject *Py_UNUSED(oper
             return DECLINE;
         given[i] = size == 4 ? word.half : word.whole;
     }
+    if (place->rehearsing)
+        return Py_NewRef(Py_None);
     uint64_t old = pgas_atomic_apply(place->address, OP(call), type, given[0], given[1]);
     word = size == 4 ? (Word){.half = (uint32_t)old} : (Word){.whole = old};
     return FETCHES(call) ? PyArray_Scalar(&word, place->dtype, NULL) : Py_NewRef(Py_None);
+}
+
+static bool find_mapped(const Call *call, PyObject *target, Place *place)
+{
+    return find_place(call, target, place) && place->address;
 }
 
 static PyObject *directly(
     const Call *call, Perform *perform, PyObject *target, PyObject *operand, Completions *asked)
 {
     Place place;
-    if (!find_place(target, &place) || !place.address)
+    /* Preparing a remote call runs the user's code. That must not be for nothing, and afterwards
+     * the place may be gone. */
+    place.rehearsing = true;
+    if (asked->remote
+        && !(find_mapped(call, target, &place) && succeeded(perform(call, &place, operand))
+             && prepare_completions(call, asked)))
         return DECLINE;
-    PyObject *result = DECLINE;
-    if (!asked->remote
-        || (prepare_completions(asked) && job.engine && find_place(target, &place) && place.address))
-        result = perform(call, &place, operand);
-    /* If the job closed during a long copy, Python says what that means. */
-    if (result && !(job.engine && add(&ENGINE(direct), 1)))
+    place.rehearsing = false;
+    PyObject *result = find_mapped(call, target, &place) ? perform(call, &place, operand) : DECLINE;
+    if (result && !add(&ENGINE(call, direct), 1))
         Py_CLEAR(result);
     if (result)
-        result = notify(call->thread, asked, place.endpoint, result);
+        result = notify(call, asked, place.endpoint, result);
     Py_XDECREF(asked->prepared);
     return result;
 }
 
-static PyObject *put_elsewhere(PyObject *source, PyObject *target)
+static PyObject *put_elsewhere(const Call *call, PyObject *source, PyObject *target)
 {
     Place place;
     Word word;
-    if (!find_place(target, &place) || place.address || NUMBER(place.region, Region, key) != 0)
+    if (!find_place(call, target, &place) || place.address || NUMBER(place.region, Region, key))
         return DECLINE;
-    Py_ssize_t offset = NUMBER(target, GlobalPtr, _offset);
     PyArrayObject *array = as_array_of(source, place.dtype);
-    if (array && fits_pointer(&place, array))
-        return put_by_message(place.endpoint, offset, PyArray_DATA(array), PyArray_NBYTES(array));
-    if (!array && is_scalar_for(&place, source, &word))
-        return put_by_message(place.endpoint, offset, &word, PyDataType_ELSIZE(place.dtype));
-    return DECLINE;
+    if (array ? !fits_pointer(&place, array) : !is_scalar_for(&place, source, &word))
+        return DECLINE;
+    return put_by_message(call, place.endpoint, NUMBER(target, GlobalPtr, _offset),
+                          array ? PyArray_DATA(array) : &word,
+                          array ? PyArray_NBYTES(array) : PyDataType_ELSIZE(place.dtype));
 }
 
 PyObject *attempt_rput(const Call *call)
@@ -174,9 +187,9 @@ PyObject *attempt_rput(const Call *call)
         || !read_completions(cx, false, &asked))
         return DECLINE;
     PyObject *result = directly(call, put, call->args[1], call->args[0], &asked);
-    if (result || cx || PyErr_Occurred() || !job.engine)
+    if (result || cx || PyErr_Occurred())
         return result;
-    return put_elsewhere(call->args[0], call->args[1]);
+    return put_elsewhere(call, call->args[0], call->args[1]);
 }
 
 PyObject *attempt_rget(const Call *call)

@@ -6,20 +6,18 @@
 /* `Server._on_calls(peer, head)`, when nothing is ahead of it and nobody needs waking. */
 PyObject *attempt_on_calls(const Call *call)
 {
-    PyObject *master = SLOT(job.runtime, Runtime, master);
-    if (call->count != 3 || call->args[0] != job.server || !PyBytes_CheckExact(call->args[2])
-        || PyDict_GET_SIZE(SLOT(job.server, Server, queued)) > 0
-        || SLOT(master, Persona, _thread) != call->thread
+    const Job *job = call->job;
+    if (call->count != 3 || call->args[0] != job->server || !PyBytes_CheckExact(call->args[2])
+        || PyDict_GET_SIZE(SLOT(job->server, Server, queued)) > 0
+        || SLOT(job->master, Persona, _thread) != call->thread
         || PyList_GET_SIZE(SLOT(call->thread, ThreadState, sleepers)) > 0)
         return DECLINE;
-    PyObject *run = Py_NewRef(job.run_calls), *queue = Py_NewRef(SLOT(master, Persona, _queue));
+    PyObject *queue = SLOT(job->master, Persona, _queue);
     Cursor head = cursor_over(call->args[2]);
     PyObject *calls = PyBytes_FromStringAndSize(head.at + 1, head.end - head.at - 1);
     PyObject *work = calls ? PyTuple_Pack(2, call->args[1], calls) : NULL;
-    PyObject *item = work ? PyTuple_Pack(2, run, work) : NULL;
+    PyObject *item = work ? PyTuple_Pack(2, job->run_calls, work) : NULL;
     PyObject *result = item ? PyObject_CallMethodOneArg(queue, names.append, item) : NULL;
-    Py_DECREF(run);
-    Py_DECREF(queue);
     Py_XDECREF(calls);
     Py_XDECREF(work);
     Py_XDECREF(item);
@@ -27,25 +25,24 @@ PyObject *attempt_on_calls(const Call *call)
 }
 
 /* Returns 1 if it sent `result`, 0 if that is for Python to do, and -1 with an exception. */
-static int answer(PyObject *server, PyObject *peer, PyObject *reply, PyObject *result)
+static int answer(const Call *call, PyObject *peer, PyObject *reply, PyObject *result)
 {
-    if (server != job.server)
-        return 0;
-    char buffer[MOST_PLAIN];
-    buffer[0] = (char)as_number(job.REPLY);
-    Cursor to = {buffer + 1, buffer + sizeof buffer};
-    PyObject *endpoint = PyDict_GetItem(ENGINE(endpoints), peer), *lock = ENGINE(lock);
+    char head[MOST_PLAIN];
+    head[0] = (char)as_number(library.REPLY);
+    Cursor to = {head + 1, head + sizeof head};
+    PyObject *endpoint = PyDict_GetItem(ENGINE(call, endpoints), peer), *lock = ENGINE(call, lock);
     if (!endpoint || !write_counted(&to, '(', 3) || !write_plain(&to, reply)
         || !write_counted(&to, 'i', PLAIN) || !write_plain(&to, result) || !lock_try(lock))
         return 0;
-    bool sent = send_head(endpoint, buffer, &to);
+    bool sent = send_head(endpoint, head, to.at - head);
     lock_release(lock);
     return sent ? 1 : -1;
 }
 
 /* Deals with what a handler returned or, if that is NULL, raised. */
-static bool conclude(PyObject *server, PyObject *peer, PyObject *reply, PyObject *result)
+static bool conclude(const Call *call, PyObject *peer, PyObject *reply, PyObject *result)
 {
+    PyObject *server = call->job->server;
     if (result == NULL) {
         PyObject *error = catch_exception();
         bool concluded = error && succeeded(PyObject_CallMethodObjArgs(
@@ -55,13 +52,14 @@ static bool conclude(PyObject *server, PyObject *peer, PyObject *reply, PyObject
     }
     if (as_number(reply) == 0 && result == Py_None)
         return add(&SLOT(server, Server, finished), 1);
-    int answered = as_number(reply) ? answer(server, peer, reply, result) : 0;
-    return answered ? answered > 0
-                    : succeeded(PyObject_CallMethodObjArgs(server, names.follow, peer, reply, result, NULL));
+    int answered = as_number(reply) ? answer(call, peer, reply, result) : 0;
+    if (answered)
+        return answered > 0;
+    return succeeded(PyObject_CallMethodObjArgs(server, names.follow, peer, reply, result, NULL));
 }
 
 /* Returns 1 if it ran the next call, 0 if it could not read it, and -1 with an exception. */
-static int run_one(PyObject *server, PyObject *peer, PyObject *table, Cursor *from)
+static int run_one(const Call *call, PyObject *peer, PyObject *table, Cursor *from)
 {
     PyObject *args[MOST_ARGUMENTS], *reply = NULL;
     int32_t parts, number, count, known = 0;
@@ -74,7 +72,7 @@ static int run_one(PyObject *server, PyObject *peer, PyObject *table, Cursor *fr
         if (known == count) {
             PyObject *function = Py_NewRef(PyList_GET_ITEM(table, number));
             PyObject *result = PyObject_Vectorcall(function, args, count, NULL);
-            status = conclude(server, peer, reply, result) ? 1 : -1;
+            status = conclude(call, peer, reply, result) ? 1 : -1;
             Py_DECREF(function);
             Py_XDECREF(result);
         }
@@ -100,9 +98,10 @@ static PyObject *hand_over(const Call *call, PyObject *peer, Cursor rest, int32_
 /* `Server._run((peer, calls))`. */
 PyObject *attempt_run_calls(const Call *call)
 {
-    if (call->count != 2 || call->args[0] != job.server || SLOT(job.server, Server, gate) != Py_None)
+    PyObject *server = call->job->server;
+    if (call->count != 2 || call->args[0] != server || SLOT(server, Server, gate) != Py_None)
         return DECLINE;
-    PyObject *server = call->args[0], *peer = PyTuple_GET_ITEM(call->args[1], 0);
+    PyObject *peer = PyTuple_GET_ITEM(call->args[1], 0);
     PyObject *calls = PyTuple_GET_ITEM(call->args[1], 1);
     PyObject *table = PyDict_GetItem(SLOT(server, Server, tables), peer);
     if (!table || !PyBytes_CheckExact(calls))
@@ -113,7 +112,7 @@ PyObject *attempt_run_calls(const Call *call)
         return DECLINE;
     for (int32_t done = 0; done < count; done++) {
         Cursor rest = from;
-        int status = run_one(server, peer, table, &from);
+        int status = run_one(call, peer, table, &from);
         if (status < 0)
             return NULL;
         if (status == 0)

@@ -11,8 +11,25 @@ double monotonic(void)
     return now.tv_sec + now.tv_nsec * 1e-9;
 }
 
+static bool is_crowded(void)
+{
+    return SLOT(library.runtime, Runtime, crowded) == Py_True;
+}
+
+void yield_if_crowded(void)
+{
+    if (is_crowded())
+        sched_yield();
+}
+
+/* Until when a collective's call waits for other members. Crowded ones take turns at a core. */
+double meeting_deadline(void)
+{
+    return monotonic() + PyFloat_AS_DOUBLE(is_crowded() ? library.PATIENCE : library.SPIN);
+}
+
 /* Takes over the references to `due` and `value`, either of which may have failed to be made. */
-PyObject *new_future(PyObject *thread, PyObject *type, PyObject *due, PyObject *value)
+static PyObject *new_future(PyObject *thread, PyObject *type, PyObject *due, PyObject *value)
 {
     PyObject *future = due && value ? PyType_GenericAlloc((PyTypeObject *)type, 0) : NULL;
     if (future == NULL) {
@@ -26,6 +43,11 @@ PyObject *new_future(PyObject *thread, PyObject *type, PyObject *due, PyObject *
     SLOT(future, Future, _failure) = Py_NewRef(Py_None);
     SLOT(future, Future, _callbacks) = Py_NewRef(Py_None);
     return future;
+}
+
+PyObject *pending_future(PyObject *thread)
+{
+    return new_future(thread, library.Future, Py_NewRef(library.NEVER), Py_NewRef(Py_None));
 }
 
 PyObject *next_pass(PyObject *persona)
@@ -43,7 +65,8 @@ bool owes_wake_up(PyObject *thread)
 /* A future of `value`, which it takes over, that the persona's next pass makes ready. */
 PyObject *deferred_future(PyObject *thread, PyObject *type, PyObject *value)
 {
-    PyObject *future = new_future(thread, type, next_pass(SLOT(thread, ThreadState, current)), value);
+    PyObject *due = value ? next_pass(SLOT(thread, ThreadState, current)) : NULL;
+    PyObject *future = new_future(thread, type, due, value);
     if (future && owes_wake_up(thread) && !succeeded(PyObject_CallMethodNoArgs(thread, names.wake)))
         Py_CLEAR(future);
     return future;
@@ -54,26 +77,22 @@ static int is_ready(PyObject *future)
     return NUMBER(SLOT(future, Future, _persona), Persona, _tick) >= NUMBER(future, Future, _due);
 }
 
-static Waiter waiter_of(PyObject *thread)
-{
-    return (Waiter){thread, job.runtime, job.run_queue, PyFloat_AS_DOUBLE(job.LONGEST_SPIN)};
-}
-
 static int is_true_when_called(PyObject *function)
 {
     return truth(PyObject_CallNoArgs(function));
 }
 
-static int spin(const Waiter *waiter, int (*done)(PyObject *), PyObject *subject, double seconds)
+static int spin(const Call *call, int (*done)(PyObject *), PyObject *subject, double seconds)
 {
-    double now = monotonic(), deadline = now + seconds, latest = now + waiter->longest;
+    double now = monotonic(), deadline = now + seconds;
+    double latest = now + PyFloat_AS_DOUBLE(library.LONGEST_SPIN);
     for (int moved = 0;;) {
-        int found = user_pass(waiter);
-        if (found == 0 && SLOT(waiter->runtime, Runtime, crowded) == Py_True)
-            sched_yield();
+        int found = user_pass(call);
+        if (found == 0)
+            yield_if_crowded();
         int over = found < 0 ? -1 : done(subject);
         moved |= found;
-        if (over || PyFloat_AsDouble(SLOT(waiter->thread, ThreadState, next_turn)) == 0)
+        if (over || PyFloat_AsDouble(SLOT(call->thread, ThreadState, next_turn)) == 0)
             return over < 0 ? -1 : moved;
         now = monotonic();
         if (found)
@@ -87,8 +106,7 @@ PyObject *attempt_spin(const Call *call)
 {
     if (call->count != 3 || call->args[0] != call->thread || !PyFloat_CheckExact(call->args[2]))
         return DECLINE;
-    Waiter waiter = waiter_of(call->thread);
-    int moved = spin(&waiter, is_true_when_called, call->args[1], PyFloat_AS_DOUBLE(call->args[2]));
+    int moved = spin(call, is_true_when_called, call->args[1], PyFloat_AS_DOUBLE(call->args[2]));
     return moved < 0 ? NULL : PyBool_FromLong(moved);
 }
 
@@ -98,21 +116,20 @@ typedef struct {
     PyObject *value;
 } Ready;
 
+/* It may decline after making passes, which an `await` is free to make any number of. */
 PyObject *attempt_await(const Call *call)
 {
-    PyObject *thread = call->thread;
-    if (call->count != 1 || !PyObject_TypeCheck(call->args[0], (PyTypeObject *)job.Future)
+    PyObject *thread = call->thread, *future = call->count == 1 ? call->args[0] : Py_None;
+    if (!PyObject_TypeCheck(future, (PyTypeObject *)library.Future)
+        || !IS(SLOT(future, Future, _persona), Persona) /* Not so in `Future(value)`. */
         || SLOT(thread, ThreadState, in_callback) != Py_False)
         return DECLINE;
-    PyObject *future = call->args[0];
-    Waiter waiter = waiter_of(thread);
-    double seconds = PyFloat_AS_DOUBLE(job.SPIN);
-    if (user_pass(&waiter) < 0)
+    if (user_pass(call) < 0)
         return NULL;
     if (!is_ready(future)) {
         if (SLOT(thread, ThreadState, spun_in_vain) != Py_False)
             return DECLINE;
-        if (spin(&waiter, is_ready, future, seconds) < 0)
+        if (spin(call, is_ready, future, PyFloat_AS_DOUBLE(library.SPIN)) < 0)
             return NULL;
         if (!is_ready(future)) {
             Py_SETREF(SLOT(thread, ThreadState, spun_in_vain), Py_NewRef(Py_True));

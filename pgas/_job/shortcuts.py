@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pgas_transports.atomics import TYPES
+from pgas_transports.atomics import NATIVE, TYPES
 
 from .. import _fastpath
 from .._async.completions import Completions
@@ -35,35 +35,41 @@ _CLASSES = (
     *(Engine, Endpoint, Selector, Caller, Server),
     *(Team, Exchange, Group, Board, WatchedFuture),
 )
+_LIBRARY = {
+    **{cls.__name__: cls for cls in _CLASSES},
+    "runtime": runtime,
+    "local": local,
+    "run_queue": run_queue,
+    "NEVER": NEVER,
+    "SPIN": SPIN,
+    "LONGEST_SPIN": LONGEST_SPIN,
+    "PATIENCE": PATIENCE,
+    "TYPES": TYPES,
+    "PUT": wire.PUT,
+    "CALLS": wire.CALLS,
+    "REPLY": wire.REPLY,
+    "MOST_LOAD": MOST_LOAD,
+    "BATCH_BYTES": BATCH_BYTES,
+    "MESSAGE_COST": MESSAGE_COST,
+    "POST": POST,
+}
 
 
 def enable(here: Rank) -> None:
+    if not NATIVE:  # Atomics then rely on the engine's lock, which their shortcut does not take.
+        return
     exchange = this_exchange("joining")
     _fastpath.enable(
+        **_LIBRARY,
+        master=here.master,
+        heap=here.space.own,
         engine=here.engine,
+        initiator=here.initiator,
+        target=here.target,
         caller=here.caller,
         server=here.server,
         run_calls=here.server._run,
-        initiator=here.initiator,
-        target=here.target,
-        heap=here.space.own,
         exchange=exchange,
         world=exchange.world,
         early=exchange.early,
-        runtime=runtime,
-        local=local,
-        run_queue=run_queue,
-        SPIN=SPIN,
-        LONGEST_SPIN=LONGEST_SPIN,
-        PATIENCE=PATIENCE,
-        NEVER=NEVER,
-        TYPES=TYPES,
-        PUT=wire.PUT,
-        POST=POST,
-        MOST_LOAD=MOST_LOAD,
-        CALLS=wire.CALLS,
-        REPLY=wire.REPLY,
-        BATCH_BYTES=BATCH_BYTES,
-        MESSAGE_COST=MESSAGE_COST,
-        **{cls.__name__: cls for cls in _CLASSES},
     )

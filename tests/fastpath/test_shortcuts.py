@@ -6,6 +6,7 @@ import operator
 import pickle
 import sys
 import threading
+import weakref
 from functools import partial
 
 import numpy as np
@@ -251,6 +252,54 @@ async def test_completions():
         assert await events(pgas.rput, chosen) == await events(pgas.rput.__wrapped__, chosen)
 
 
+@pytest.mark.spmd(ranks=1)
+async def test_a_remote_completion_is_copied_once_and_its_operation_done_once():
+    class Counted:
+        def __reduce__(self):
+            copies.append(p.local()[0])
+            return int, ()
+
+    p = pgas.new_array(4, np.int64)
+    cx = operation_cx.as_future() | remote_cx.as_rpc(note, Counted())
+    ones = np.ones(2, np.int64)
+    for operation, *args in [
+        *((pgas.rput, value, p) for value in (1, ones, [1])),
+        *((pgas.rput, value, p[::2]) for value in (ones, 1)),
+        *((atomic.add, p, value) for value in (1, np.int8(1))),
+    ]:
+        copies, p.local()[0] = [], 0
+        await operation(*args, cx=cx)
+        assert (copies, p.local()[0]) == ([0], 1), args
+
+
+@pytest.mark.spmd(ranks=1)
+async def test_numbers_beyond_a_word_are_no_error():
+    p, promise = pgas.new_array(1), pgas.Promise(2**70)
+    pgas.rput(1.0, p, cx=operation_cx.as_promise(promise))
+    assert promise.dependencies == 2**70 + 1
+    assert p[:0].reshape(0, 2**62)[:, :3].shape == (0, 3)
+
+
+@pytest.mark.spmd(ranks=1)
+async def test_a_future_that_was_constructed_by_mistake_does_not_crash():
+    with pytest.raises(AttributeError):
+        await pgas.Future(42)
+
+
+@pytest.mark.spmd(ranks=2, transports="tcp")
+async def test_a_short_put_sends_what_a_window_has_bundled():
+    win = await pgas.Window.allocate(2, np.int64)
+    other, sent = 1 - pgas.rank_me(), []
+    for rput in pgas.rput.__wrapped__, pgas.rput:
+        async with win.lock(other, assume=pgas.Mode.NOFLUSH):
+            before = pgas.stats()["messages_sent"]
+            win.put(1, win[other])
+            rput(2, win[other] + 1)
+            sent.append(pgas.stats()["messages_sent"] - before)
+    await win.free()
+    assert sent == [2, 2]
+
+
 @pytest.mark.spmd(ranks=[2, 3], transports="shm")
 async def test_members_may_take_different_paths_through_one_collective():
     me, team = pgas.rank_me(), await pgas.world().dup()
@@ -260,9 +309,10 @@ async def test_members_may_take_different_paths_through_one_collective():
     ]
     values += [np.empty((0, 3)), np.full(4108, me / 3), np.full(4109, me / 3)]
     values += [np.roll(specials, me)[index : index + 1] for index in range(6)]
-    ops = [operator.add, np.multiply, min, np.maximum, operator.xor]
+    bitwise = [operator.and_, operator.or_, operator.xor]
+    ops = [operator.add, np.multiply, min, np.maximum, *bitwise]
     for value, op in itertools.product(values, ops):
-        if op is operator.xor and value.dtype.kind == "f":
+        if op in bitwise and value.dtype.kind == "f":
             continue
         expected = exactly(await pgas.reduce_all.__wrapped__(value, op))
         for slow in range(-1, 2):
@@ -346,6 +396,7 @@ def test_a_shortcut_passes_for_its_function():
     assert pickle.loads(pickle.dumps(pgas.rput)) is pgas.rput
     assert list(inspect.signature(pgas.rput).parameters) == ["src", "dest", "cx"]
     assert inspect.isroutine(pgas.rput)
+    assert weakref.ref(pgas.rput)() is pgas.rput
     assert pgas.rput.__doc__ == pgas.rput.__wrapped__.__doc__
 
 
