@@ -12,3 +12,6 @@ pytest.register_assert_rewrite(*(path.stem for path in Path(__file__).parent.glo
 for option in _settings.OPTIONS.values():
     if option.has_flag:
         os.environ.pop(option.variable, None)
+
+# Tests start hundreds of processes, each of which would compile the library again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
