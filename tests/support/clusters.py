@@ -81,6 +81,11 @@ class Host:
         for command in commands:
             subprocess.run([*self.enter, "ip", *command.split()], check=True)
 
+    def wait_until_up(self, link):
+        """The kernel notices a carrier a moment after both ends are set up."""
+        script = f"until ip link show {link} | grep -q 'state UP'; do sleep 0.02; done"
+        subprocess.run([*self.enter, "sh", "-c", script], check=True, timeout=30)
+
     def close(self):
         self._holder.communicate()
 
@@ -141,7 +146,11 @@ class Cluster(ExitStack):
             )
         a.ip(f"link add wire type veth peer name wire netns {b.pid}")
         for number, host in enumerate(hosts, 1):
+            # An IPv6 address cannot be bound for its first seconds, and libfabric would try.
+            host.ip("link set wire addrgenmode none")
             host.ip(f"address add 10.77.0.{number}/24 dev wire", "link set wire up")
+        for host in hosts:
+            host.wait_until_up("wire")
         return hosts
 
     def task(self, program, rank, size, *args, env=None, host=None):
