@@ -42,6 +42,7 @@ class Tally:
             self._data = data
         else:
             self._data.update(data)
+            _close(data)
 
     def hand_in(self) -> None:
         if self._data is not None and (measuring := _current()) is not None:
@@ -49,6 +50,14 @@ class Tally:
             quiet = measuring.get_option("run:disable_warnings")
             measuring.set_option("run:disable_warnings", [*quiet, *_PREMATURE])
             measuring.get_data().update(self._data)
+            _close(self._data)
+            self._data = None
+
+
+def _close(data: Any) -> None:
+    """Python warns of a database that is left open. Older versions of coverage close their own."""
+    if hasattr(data, "close"):
+        data.close(force=True)
 
 
 _PREMATURE = ["no-data-collected", "module-not-imported", "module-not-measured"]
@@ -79,4 +88,5 @@ class Meter:
         data = self._coverage.get_data()
         dumped: bytes = data.dumps()
         data.erase()
+        _close(data)
         return dumped

@@ -98,9 +98,11 @@ def test_breakpoint_works_in_a_terminal(tmp_path, transport):
     with in_terminal(tmp_path, program, "--transport", transport) as (launcher, screen):
         screen.expect("(Pdb) ")
         screen.type("p answer + 1\n")
-        screen.expect("42\n(Pdb) ")
+        screen.expect("42\n")  # A pdb with line editing puts control codes around its prompt.
+        screen.expect("(Pdb) ")
         screen.type("c\n")
-        screen.expect("total 82\ntotal 82\n")
+        screen.expect("total 82\n")
+        screen.expect("total 82\n")
         assert launcher.wait(DEADLINE) == 0
 
 

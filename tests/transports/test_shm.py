@@ -191,7 +191,7 @@ def test_heaps_are_shared_where_there_is_no_memfd(make, monkeypatch):
     def refuse(name):
         raise OSError(errno.ENOSYS, "no such call")
 
-    monkeypatch.setattr(os, "memfd_create", refuse)
+    monkeypatch.setattr(os, "memfd_create", refuse, raising=False)
     a, b = join(make(0), make(1))
     a.heap(1)[5] = 7
     assert b.heap(1)[5] == 7

@@ -36,7 +36,7 @@ def listen() -> socket.socket:
     """A listener with a random name, which no file system holds."""
     listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     listener.bind(b"\0pgas-" + os.urandom(16).hex().encode())
-    listener.listen(socket.SOMAXCONN)
+    listener.listen(4096)  # Every rank of the node calls at once.
     listener.setblocking(False)
     return listener
 

@@ -29,6 +29,9 @@ from pgas_transports.tcp.watcher import Alarm
 MOST_STRANGERS = 64
 """How many unanswered connections are kept. A rank that is taken for a stranger calls again."""
 
+BACKLOG = 4096
+"""How many calls may wait. `socket.SOMAXCONN` is 128 in a Python built against old headers."""
+
 _MOST_CALLS = 50
 _SPARE_DESCRIPTORS = 64
 
@@ -281,7 +284,7 @@ class Switchboard:
         for sock in list(self._strangers):
             _say(sock, farewell)
             self._turn_away(sock)
-        for _ in range(socket.SOMAXCONN):
+        for _ in range(BACKLOG):
             if (waiting := self._next_caller()) is None:
                 break
             with waiting:

@@ -14,7 +14,7 @@ from pgas_transports.tcp import network
 from pgas_transports.tcp.handshake import listener_key, version_mismatch
 from pgas_transports.tcp.link import Shared
 from pgas_transports.tcp.stream import poller
-from pgas_transports.tcp.switchboard import Contact, Switchboard
+from pgas_transports.tcp.switchboard import BACKLOG, Contact, Switchboard
 from pgas_transports.tcp.watcher import Watcher
 
 
@@ -116,7 +116,7 @@ def _listen_on(hosts: list[network.Address]) -> socket.socket:
         listener = socket.create_server(
             (where, 0),
             family=socket.AF_INET6 if ipv6 else socket.AF_INET,
-            backlog=socket.SOMAXCONN,
+            backlog=BACKLOG,
             dualstack_ipv6=ipv6 and not where,
         )
     except OSError as error:
