@@ -25,7 +25,7 @@ FILL_THE_HEAP = """
     async def main():
         p = (await pgas.all_gather(pgas.new_array(48 << 20, np.uint8)))[1 - pgas.rank_me()]
         await pgas.rput(np.uint8(7), p[:])
-        print((await pgas.rget(p[::4096])).sum() // 7 * 4096 >> 20, "MiB")
+        print(int((await pgas.rget(p[::4096])).sum()) // 7 * 4096 >> 20, "MiB")
 
     pgas.run(main)
 """
