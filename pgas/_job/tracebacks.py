@@ -59,11 +59,9 @@ def trim(text: str) -> str:
     inside = None  # The margin of the lines that belong to a hidden frame.
     for line, following in zip(lines, [*lines[1:], ""], strict=False):
         if frame := _FRAME.match(line):
-            # A rank starts as `python -c`, whose one frame adjoins ours, or shows its source.
+            # A rank starts as `python -c`, whose one frame adjoins ours.
             starter = frame[2] == "<string>" and (
-                "rank.py" in following
-                or "pgas._launch.rank" in following
-                or line.endswith("line 1 in <module>")
+                "rank.py" in following or line.endswith("line 1 in <module>")
             )
             inside = frame[1] + " " if frame[2].startswith(hidden) or starter else None
         elif inside and not line.startswith(inside):

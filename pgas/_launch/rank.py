@@ -177,7 +177,14 @@ def _perform(link: Link, task: Task) -> int:
     return failure.status
 
 
+def _forget_command() -> None:
+    """Newer Pythons show the text of `-c` in tracebacks, even under the user's own `eval`."""
+    for name in ("cache", "_interactive_cache"):
+        getattr(sys.modules.get("linecache"), name, {}).clear()
+
+
 def main() -> None:
+    _forget_command()
     link = Link(int(sys.argv[1]))
     watcher.start(int(sys.argv[2]), link.send)
     _unbuffer_output()
