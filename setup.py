@@ -1,29 +1,67 @@
-"""What pyproject.toml cannot say: two source roots, and C that may fail to build."""
+"""What pyproject.toml cannot say: two source roots, and extensions that may fail to build.
 
+There are three kinds. `pgas_transports._native` is C. A `.pyx` holds primitives, whose Python form
+is the `.py` beside it. A `.py` with only a `.pxd` beside it is compiled as it is, with those types.
+"""
+
+import os
 from glob import glob
+from pathlib import Path
 
 import numpy
+from Cython.Build import cythonize
 from setuptools import Extension, find_packages, setup
 
 NATIVE = "transports/pgas_transports/native"
+CORES = len(os.sched_getaffinity(0))
 
 
-def extension(name: str, folder: str) -> Extension:
+def extension(name: str, sources: list[str]) -> Extension:
     return Extension(
         name,
-        sources=sorted(glob(f"{folder}/*.c")),
-        depends=sorted({*glob(f"{folder}/*.h"), *glob(f"{NATIVE}/*.h")}),
+        sources,
+        depends=sorted(glob(f"{NATIVE}/*.h")),
         include_dirs=[NATIVE, numpy.get_include()],
-        extra_compile_args=["-std=c11", "-O3", "-Wall", "-fvisibility=hidden"],
+        define_macros=[
+            ("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION"),
+            ("CYTHON_USE_TYPE_SPECS", "1"),  # Lets a class name `pgas` as its module.
+        ],
+        extra_compile_args=["-O2", "-g0", "-fvisibility=hidden"],
         optional=True,  # Without a compiler, pgas still runs, over TCP.
     )
 
 
-setup(
-    packages=find_packages(include=["pgas", "pgas.*"]) + find_packages("transports"),
-    package_dir={"pgas": "pgas", "pgas_transports": "transports/pgas_transports"},
-    ext_modules=[
-        extension("pgas_transports._native", NATIVE),
-        extension("pgas._fastpath._native", "pgas/_fastpath"),
-    ],
-)
+def compiled() -> list[Extension]:
+    modules = []
+    for root in ("pgas", "transports/pgas_transports"):
+        for types in sorted(Path(root).rglob("*.pxd")):
+            primitives = types.with_suffix(".pyx")
+            source = primitives if primitives.exists() else types.with_suffix(".py")
+            if source.stem != "__init__":
+                name = ".".join(source.with_suffix("").relative_to(Path(root).parent).parts)
+                modules.append(extension(name, [str(source)]))
+    found: list[Extension] = cythonize(
+        modules,
+        build_dir="build/cython",
+        include_path=[".", "transports"],
+        nthreads=CORES,
+        quiet=True,
+        # Annotations are for mypy: as C types, they would refuse arguments before our checks do.
+        compiler_directives={"language_level": 3, "annotation_typing": False, "auto_pickle": False},
+    )
+    for module in found:
+        module.optional = True  # `cythonize` does not pass it on.
+    return found
+
+
+if __name__ == "__main__":  # `cythonize` may start processes that import this file.
+    setup(
+        packages=find_packages(include=["pgas", "pgas.*"]) + find_packages("transports"),
+        package_dir={"pgas": "pgas", "pgas_transports": "transports/pgas_transports"},
+        ext_modules=[
+            extension("pgas_transports._native", sorted(glob(f"{NATIVE}/*.c"))),
+            extension("pgas._fastpath._native", sorted(glob("pgas/_fastpath/*.c"))),
+            *compiled(),
+        ],
+        options={"build_ext": {"parallel": CORES}},
+    )
