@@ -13,9 +13,9 @@ from typing import NamedTuple, NoReturn
 from pgas import _settings
 
 from . import resources
-from .crew import Crew, check
 from .output import Outlet
 from .signals import Signals
+from .supervisor import Supervisor, check
 
 _USAGE = """pgas-run -n N [options] prog.py [args]
        pgas-run -n N [options] -m module [args]"""
@@ -124,14 +124,14 @@ def execute(argv: Sequence[str], signals: Signals) -> int:
         for stream in streams
     ]
     inherited = [fd for fd in resources.open_descriptors() if fd > 2 and os.get_inheritable(fd)]
-    crew = Crew(outlets, title=program[:1], stdin=settings.stdin, inherited=inherited)
+    supervisor = Supervisor(outlets, title=program[:1], stdin=settings.stdin, inherited=inherited)
     try:
-        crew.begin(size, flags, "pgas._launch.program", (is_module, program))
-        status, last_words = _supervise(crew, settings.timeout, signals, streams, outlets[-1])
+        supervisor.begin(size, flags, "pgas._launch.program", (is_module, program))
+        status, last_words = _supervise(supervisor, settings.timeout, signals, streams, outlets[-1])
     except OSError as error:
         status, last_words = 2, f"cannot start the ranks: {error.strerror}"
     finally:
-        crew.close()
+        supervisor.close()
     if not status:
         status, last_words = _trouble_writing(streams)
     if last_words:
@@ -140,34 +140,38 @@ def execute(argv: Sequence[str], signals: Signals) -> int:
 
 
 def _supervise(
-    crew: Crew, timeout: float | None, signals: Signals, streams: list[_Stream], console: Outlet
+    supervisor: Supervisor,
+    timeout: float | None,
+    signals: Signals,
+    streams: list[_Stream],
+    console: Outlet,
 ) -> tuple[int, str]:
     """Serve the job until it has to end. Return the status, and what to say last."""
     deadline = monotonic() + (timeout or float("inf"))
     if timeout:
-        signals.exit_within(timeout + 15 + crew.roster.size / 8, _TIMED_OUT)
+        signals.exit_within(timeout + 15 + supervisor.states.size / 8, _TIMED_OUT)
 
     def interrupted() -> bool:
         return bool(signals.pending or _trouble_writing(streams)[0])
 
-    while not crew.wait(deadline - monotonic(), interrupted):
+    while not supervisor.wait(deadline - monotonic(), interrupted):
         if _trouble_writing(streams)[0]:
             return _trouble_writing(streams)
         if not signals.pending:
-            if crew.roster.failures:
+            if supervisor.states.failures:
                 break
-            return _TIMED_OUT, f"timed out after {timeout:g} s\n{crew.survey()}"
+            return _TIMED_OUT, f"timed out after {timeout:g} s\n{supervisor.survey()}"
         number = signals.pending.pop(0)
         if number == signal.SIGUSR1:
-            console.say(f"pgas-run: where each rank is\n{crew.survey()}")
+            console.say(f"pgas-run: where each rank is\n{supervisor.survey()}")
         elif number == signal.SIGTSTP:
-            crew.signal(signal.SIGSTOP)
+            supervisor.signal(signal.SIGSTOP)
             os.kill(os.getpid(), signal.SIGSTOP)
-            crew.signal(signal.SIGCONT)
+            supervisor.signal(signal.SIGCONT)
         else:
             return 128 + number, f"interrupted by {signal.Signals(number).name}"
     signals.exit_within(0, 0)
-    cause = crew.roster.cause()
+    cause = supervisor.states.cause()
     return (cause.status, str(cause)) if cause else (0, "")
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 PROMPT_DELAY = 0.05
 """Seconds that an unfinished line of the rank with standard input waits for its end."""
-PATIENCE = 1.0
+LINE_TIMEOUT = 1.0
 """Seconds that other ranks' lines wait for the end of an unfinished one that is showing."""
 _LONGEST_HELD = 1 << 24
 
@@ -66,7 +66,7 @@ class Outlet:
         held = self._held[rank]
         age = now - self._held_since[rank]
         overfull = len(held) > _LONGEST_HELD
-        if self._unfinished not in (None, rank) and age < PATIENCE and not overfull:
+        if self._unfinished not in (None, rank) and age < LINE_TIMEOUT and not overfull:
             return
         if lines := held.rfind(b"\n") + 1:
             self._show(rank, lines, now)

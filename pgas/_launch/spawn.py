@@ -14,12 +14,12 @@ from pgas import _settings
 from pgas._errors import ProgressError, RankFailed, RemoteError
 from pgas._job import bootstrap
 
-from . import parcel
-from .crew import Crew
+from . import ship_main
 from .link import Failure
 from .output import Outlet, python_stream
 from .program import fresh_main, preload
 from .rank import Launched
+from .supervisor import Supervisor
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -45,29 +45,29 @@ def spawn(
     size = _check_call(main, n)
     flags = _settings.flags_from_keywords(options)
     settings = _settings.load(flags)
-    packed, definitions = parcel.pack(main, args)
+    packed, definitions = ship_main.pack(main, args)
     outlets = [
         Outlet(
             python_stream(name), tagged=settings.tag_output, prompter=settings.stdin, terminal=False
         )
         for name in ("stdout", "stderr")
     ]
-    crew = Crew(outlets, title=["spawn"], stdin=settings.stdin)
+    supervisor = Supervisor(outlets, title=["spawn"], stdin=settings.stdin)
     try:
-        crew.begin(size, flags, __name__, (list(map(str, sys.path)), sys.argv, tuple(packed)))
-        roster = crew.roster
-        if not crew.wait(settings.timeout) and not roster.failures:
-            raise TimedOut(f"the job timed out after {settings.timeout:g} s\n{crew.survey()}")
-        cause = roster.cause()
+        supervisor.begin(size, flags, __name__, (list(map(str, sys.path)), sys.argv, tuple(packed)))
+        states = supervisor.states
+        if not supervisor.wait(settings.timeout) and not states.failures:
+            raise TimedOut(f"the job timed out after {settings.timeout:g} s\n{supervisor.survey()}")
+        cause = states.cause()
     finally:
-        crew.close()
+        supervisor.close()
         for outlet in outlets:
             outlet.end_line()
     if cause:
         raise _exception_for(cause, definitions)
-    if silent := set(range(size)) - roster.results.keys():
+    if silent := set(range(size)) - states.results.keys():
         raise RankFailed(f"rank {min(silent)} exited with status 0 before main had returned")
-    return [parcel.load_reply(roster.results[rank], definitions) for rank in range(size)]
+    return [ship_main.load_reply(states.results[rank], definitions) for rank in range(size)]
 
 
 def _check_call(main: object, n: SupportsIndex) -> int:
@@ -96,7 +96,7 @@ def _exception_for(cause: Failure, definitions: list[Any]) -> Exception:
     if cause.value is None:
         return RankFailed(str(cause))
     with suppress(Exception):
-        if isinstance(error := parcel.load_reply(cause.value, definitions), Exception):
+        if isinstance(error := ship_main.load_reply(cause.value, definitions), Exception):
             error.add_note(str(cause))
             return error
     return RemoteError(str(cause))
@@ -111,13 +111,13 @@ def perform(
     fresh_main()
     definitions: list[Any] = []
     try:
-        main, args, definitions = parcel.unpack(parcel.Parcel(*packed))
+        main, args, definitions = ship_main.unpack(ship_main.ShippedMain(*packed))
         result = pgas.run(main, *args)
         try:
-            return None, parcel.dump_reply(result, definitions)
+            return None, ship_main.dump_reply(result, definitions)
         except Exception as error:
             raise TypeError(f"the result of main cannot be sent back: {error}") from None
     except Exception as error:
         with suppress(Exception):
-            return error, parcel.dump_reply(error, definitions)
+            return error, ship_main.dump_reply(error, definitions)
         return error, b""

@@ -21,7 +21,7 @@ def _current() -> Any:
     return coverage.Coverage.current() if hasattr(coverage, "Coverage") and coverage else None
 
 
-class Tally:
+class CoverageMerger:
     """In pytest's process: what the ranks have measured."""
 
     def __init__(self, folder: str) -> None:
@@ -63,7 +63,7 @@ def _close(data: Any) -> None:
 _PREMATURE = ["no-data-collected", "module-not-imported", "module-not-measured"]
 
 
-class Meter:
+class RankCoverage:
     """On a rank: measures from the first test on."""
 
     def __init__(self) -> None:

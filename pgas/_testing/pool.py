@@ -12,10 +12,10 @@ from typing import Any
 import cloudpickle
 import pytest
 
-from pgas._launch.crew import Crew, rank_environment
 from pgas._launch.output import Outlet, python_stream
+from pgas._launch.supervisor import Supervisor, rank_environment
 
-from .coverage import Tally
+from .coverage import CoverageMerger
 from .marker import Case
 from .modules import list_sources
 from .verdict import Verdict, judge, plain_failure
@@ -30,59 +30,63 @@ class Pool:
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self._tally = Tally(str(config.invocation_params.dir))
+        self._coverage = CoverageMerger(str(config.invocation_params.dir))
         self._outlets = [
             Outlet(python_stream(name), tagged=True, prompter=0, terminal=False)
             for name in ("stdout", "stderr")
         ]
         stdin = 0 if config.getoption("capture", None) == "no" else None
-        self._crew = Crew(self._outlets, title=["pytest"], stdin=stdin)
+        self._supervisor = Supervisor(self._outlets, title=["pytest"], stdin=stdin)
 
     def run(self, item: pytest.Function, case: Case) -> Verdict | None:
         """Run the test on its ranks. None means that it passed."""
-        if not self._crew.intact:
+        if not self._supervisor.intact:
             self.close()
         try:
             order = self._order(item, case)
-            self._crew.begin(case.ranks, case.flags, Order.__module__, tuple(order), last=False)
+            self._supervisor.begin(
+                case.ranks, case.flags, Order.__module__, tuple(order), last=False
+            )
         except (TypeError, ValueError, OSError) as error:
             return plain_failure(str(error))
         reusable = False
         try:
             verdict = self._see_through(case)
             excused = (pytest.skip.Exception, pytest.xfail.Exception)
-            reusable = self._crew.intact and (not verdict or isinstance(verdict.error, excused))
+            reusable = self._supervisor.intact and (
+                not verdict or isinstance(verdict.error, excused)
+            )
             return verdict
         finally:
             if reusable:
-                self._crew.flush()
+                self._supervisor.flush()
             else:
                 self.close()
             for outlet in self._outlets:
                 outlet.end_line()
 
     def hand_in_coverage(self) -> None:
-        self._tally.hand_in()
+        self._coverage.hand_in()
 
     def close(self) -> None:
-        self._crew.close()
+        self._supervisor.close()
 
     def _see_through(self, case: Case) -> Verdict | None:
-        crew, roster = self._crew, self._crew.roster
-        crew.wait(_START_UP, lambda: roster.started)
-        if not crew.wait(case.timeout if roster.started else 0) and not roster.failures:
-            return plain_failure(f"timed out after {case.timeout:g} s\n{crew.survey()}")
-        values = roster.results | {rank: f.value for rank, f in roster.failures.items() if f.value}
+        supervisor, states = self._supervisor, self._supervisor.states
+        supervisor.wait(_START_UP, lambda: states.started)
+        if not supervisor.wait(case.timeout if states.started else 0) and not states.failures:
+            return plain_failure(f"timed out after {case.timeout:g} s\n{supervisor.survey()}")
+        values = states.results | {rank: f.value for rank, f in states.failures.items() if f.value}
         outcomes = {rank: Outcome(*value) for rank, value in values.items()}
         for outcome in outcomes.values():
             if outcome.coverage:
-                self._tally.add(outcome.coverage)
+                self._coverage.add(outcome.coverage)
         for warning in dict.fromkeys(w for outcome in outcomes.values() for w in outcome.warnings):
             warnings.warn_explicit(*pickle.loads(warning))
-        if (cause := roster.cause()) is None:
-            gone = roster.exited - outcomes.keys()
+        if (cause := states.cause()) is None:
+            gone = states.exited - outcomes.keys()
             return plain_failure(f"rank {min(gone)} exited with status 0") if gone else None
-        failures = [failure for failure in roster.failures.values() if not failure.echo] or [cause]
+        failures = [failure for failure in states.failures.values() if not failure.echo] or [cause]
         evidence = {
             failure.rank: proof
             for failure in failures
@@ -98,7 +102,7 @@ class Pool:
             folder=os.getcwd(),
             path=list(map(str, sys.path)),
             sources=list_sources(item.module),
-            coverage=self._tally.recipe(),
+            coverage=self._coverage.recipe(),
             warning_filters=_warning_filters(),
             style=self._style(),
             module=item.module.__name__,

@@ -44,14 +44,14 @@ def _pickled(value: object) -> bytes | None:
         return None
 
 
-class Witness:
+class ErrorRecorder:
     """On a rank: watches a test, and describes its exception.
 
     The lines that explain a failed comparison come from hooks and options that only pytest's own
     process has, so the operands travel there.
     """
 
-    def __enter__(self) -> Witness:
+    def __enter__(self) -> ErrorRecorder:
         self.pid = os.getpid()
         self._place: tuple[FrameType, int] | None = None
         self._comparison: bytes | None = None
@@ -66,7 +66,7 @@ class Witness:
         self._place = (asserting, asserting.f_lineno)
         self._comparison = _pickled((operator, left, right))
 
-    def testify(self, error: BaseException, style: dict[str, Any]) -> bytes:
+    def describe(self, error: BaseException, style: dict[str, Any]) -> bytes:
         if isinstance(error, pytest.skip.Exception):
             info = pytest.ExceptionInfo.from_exception(error)
             call = info.traceback.filter(info)[-1]

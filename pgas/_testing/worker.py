@@ -15,11 +15,11 @@ import pytest
 import pgas
 
 from . import verdict
-from .coverage import Meter, Recipe
+from .coverage import RankCoverage, Recipe
 from .modules import Finder, Source
 
 _finder = Finder()
-_meter = Meter()
+_coverage = RankCoverage()
 
 
 class Order(NamedTuple):
@@ -51,21 +51,21 @@ class Outcome(NamedTuple):
 
 def perform(payload: tuple[Any, ...]) -> tuple[BaseException | None, tuple[Any, ...]]:
     order = Order(*payload)
-    _meter.start(order.coverage)
+    _coverage.start(order.coverage)
     os.environ.clear()
     os.environ.update(order.environment)
     os.chdir(order.folder)
     sys.path[:] = order.path
     _finder.install(order.sources)
     error = evidence = None
-    with warnings.catch_warnings(record=True) as caught, verdict.Witness() as witness:
+    with warnings.catch_warnings(record=True) as caught, verdict.ErrorRecorder() as recorder:
         try:
             _run(order, caught)
         except BaseException as raised:
-            if os.getpid() != witness.pid:
+            if os.getpid() != recorder.pid:
                 raise
-            error, evidence = raised, witness.testify(raised, order.style)
-    return error, tuple(Outcome(evidence, list(map(_pack_warning, caught)), _meter.take()))
+            error, evidence = raised, recorder.describe(raised, order.style)
+    return error, tuple(Outcome(evidence, list(map(_pack_warning, caught)), _coverage.take()))
 
 
 def _run(order: Order, caught: list[warnings.WarningMessage]) -> None:

@@ -19,7 +19,7 @@ TWO_NODES = ["[0, 1]", "[0, 1]", "[2, 3]", "[2, 3]"]
 
 IMPATIENT = """
     from pgas_transports.tcp import liveness
-    liveness.PATIENCE = 3
+    liveness.SILENCE_TIMEOUT = 3
 """
 
 

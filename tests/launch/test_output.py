@@ -4,7 +4,7 @@ import pytest
 from jobs import PGAS_RUN, run_command, run_job, write_program
 from running import DEADLINE, started_job, terminal
 
-from pgas._launch.output import PATIENCE, PROMPT_DELAY, Outlet
+from pgas._launch.output import LINE_TIMEOUT, PROMPT_DELAY, Outlet
 
 RANK = "import sys; from pgas._job.bootstrap import installed; me = installed.rank\n"
 
@@ -138,6 +138,6 @@ def test_other_ranks_wait_for_a_line_that_was_shown_early(prompting, shown):
 
 
 def test_other_ranks_do_not_wait_for_ever(prompting, shown):
-    prompting.tick(1 + PATIENCE)
+    prompting.tick(1 + LINE_TIMEOUT)
     prompting.feed(0, b" done\n", 5)
     assert shown == b"[0] working\n[1] news\n[0]  done\n"

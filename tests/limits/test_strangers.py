@@ -77,7 +77,7 @@ def test_strangers_at_the_tcp_port_are_dropped_unheard():
 AT_THE_UNIX_SOCKET = """
     from dataclasses import replace
 
-    from pgas_transports.shm import handout
+    from pgas_transports.shm import fd_passing
 
     def call(name):
         sock = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
@@ -85,7 +85,7 @@ AT_THE_UNIX_SOCKET = """
         sock.settimeout(60)
         return sock
 
-    def fetch_after_strangers(name, leader, job, count, fetch=handout.fetch):
+    def fetch_after_strangers(name, leader, job, count, fetch=fd_passing.fetch):
         global listener, silent
         listener, silent = name, [call(name) for _ in range(40)]
         for junk in b"x", pickle.dumps(Bait()), bytes(52), bytes(60_000):
@@ -93,10 +93,10 @@ AT_THE_UNIX_SOCKET = """
             sock.send(junk)
             assert len(reply_before_hang_up(sock)) <= 16  # The challenge, and no more.
         with call(name) as sock:
-            assert not handout._exchange_proofs(sock, replace(job, secret=b"another job"))
+            assert not fd_passing._exchange_proofs(sock, replace(job, secret=b"another job"))
         return fetch(name, leader, job, count)
 
-    handout.fetch = fetch_after_strangers
+    fd_passing.fetch = fetch_after_strangers
 
     async def main():
         if await pgas.reduce_all(1) == 2 and pgas.rank_me() == 1:

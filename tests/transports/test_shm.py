@@ -17,7 +17,7 @@ from gauges import descriptors, slow, unsanitized
 pytest.importorskip("pgas_transports._native", reason="the C extension is not built")
 
 from pgas_transports.interface import MAX_HEAD, JobInfo, TransportError
-from pgas_transports.shm import ShmTransport, handout, segment
+from pgas_transports.shm import ShmTransport, fd_passing, segment
 
 
 class Recorder:
@@ -224,7 +224,7 @@ def test_strangers_get_no_descriptor_and_delay_nobody(make):
 
 
 def test_a_rank_with_another_secret_never_joins(make, monkeypatch):
-    monkeypatch.setattr(handout, "PATIENCE", 0.1)
+    monkeypatch.setattr(fd_passing, "JOIN_TIMEOUT", 0.1)
     a, b = make(0), make(1, secret=b"other")
     with ThreadPoolExecutor(2) as pool:
         leader, member = (pool.submit(connect, transport, a, b) for transport in (a, b))
@@ -236,7 +236,7 @@ def test_a_rank_with_another_secret_never_joins(make, monkeypatch):
 
 def test_a_listener_without_the_secret_is_not_trusted(make):
     b = make(1)
-    with handout.listen() as impostor, ThreadPoolExecutor(1) as pool:
+    with fd_passing.listen() as impostor, ThreadPoolExecutor(1) as pool:
         version = b.address.partition(b"\0")[0]
         member = pool.submit(b.connect, {0: version + impostor.getsockname()})
         impostor.settimeout(60)

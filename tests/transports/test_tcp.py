@@ -17,9 +17,9 @@ from pgas_transports import __version__
 from pgas_transports.framing import announce, mark
 from pgas_transports.interface import TransportError
 from pgas_transports.tcp import liveness, network
+from pgas_transports.tcp.connections import MOST_STRANGERS
 from pgas_transports.tcp.handshake import Caller, listener_key
 from pgas_transports.tcp.link import SLICE
-from pgas_transports.tcp.switchboard import MOST_STRANGERS
 
 
 @pytest.fixture

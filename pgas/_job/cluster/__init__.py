@@ -21,7 +21,7 @@ def detect() -> Bootstrap:
     if place is None:
         if _settings.load().timeout is None:
             return Alone()
-        place = launchers.Place(0, 1)  # A member enforces its own timeout.
+        place = launchers.Placement(0, 1)  # A member enforces its own timeout.
     if place.hint:
         print(f"pgas: {place.hint}", file=sys.stderr)
     from pgas._job.cluster.member import Member  # Too slow to import for nothing.

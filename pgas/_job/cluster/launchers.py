@@ -25,7 +25,7 @@ _LAUNCHERS = (
 )
 
 
-class Place(NamedTuple):
+class Placement(NamedTuple):
     """Where a launcher has put this process."""
 
     rank: int
@@ -59,7 +59,7 @@ def reserve() -> bool:
     return True
 
 
-def claim() -> Place | None:
+def claim() -> Placement | None:
     """This process's place, or None if no launcher started it."""
     multiprocessing = sys.modules.get("multiprocessing")
     if not reserve() or (multiprocessing and multiprocessing.parent_process()):
@@ -70,15 +70,15 @@ def claim() -> Place | None:
     if "SLURM_PROCID" not in os.environ:
         return None
     if os.environ.get("SLURM_NTASKS") == "1":
-        return Place(0, 1)
+        return Placement(0, 1)
     hint = (
         "this is a job of one rank, because the Slurm script started it without srun; "
         "for a rank in each task, write `srun python ...`"
     )
-    return Place(0, 1, hint=hint)
+    return Placement(0, 1, hint=hint)
 
 
-def _read(launcher: _Launcher) -> Place:
+def _read(launcher: _Launcher) -> Placement:
     rank, size = os.environ.get(launcher.rank, ""), os.environ[launcher.size]
     if not (rank.isdecimal() and size.isdecimal() and int(rank) < int(size)):
         raise PgasError(
@@ -86,4 +86,4 @@ def _read(launcher: _Launcher) -> Place:
             f"of ranks; leave them for {launcher.name} to set, or unset both"
         )
     job = ".".join(filter(None, map(os.environ.get, launcher.job)))
-    return Place(int(rank), int(size), job, f"{launcher.size}={size}")
+    return Placement(int(rank), int(size), job, f"{launcher.size}={size}")

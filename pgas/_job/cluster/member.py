@@ -17,8 +17,8 @@ from types import TracebackType
 from pgas import _settings
 from pgas._errors import PgasError, RankFailed
 from pgas._job.bootstrap import Bootstrap
-from pgas._job.cluster.launchers import Place
-from pgas._job.cluster.meeting import meet
+from pgas._job.cluster.launchers import Placement
+from pgas._job.cluster.rendezvous import meet
 from pgas._job.cluster.tree import Failure, Tree, start_hidden_thread
 from pgas._job.cluster.watchdog import LONGEST_WAIT, Watchdog
 from pgas._job.tracebacks import trim, whereabouts
@@ -37,7 +37,7 @@ _MEETING = -1  # The number of the job that joining the tree counts as.
 class Member(Bootstrap):
     """A rank that `mpiexec` or `srun` started."""
 
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: Placement) -> None:
         self.rank, self.size = place.rank, place.size
         self.secret = os.urandom(32)
         self._pid = os.getpid()
@@ -58,7 +58,7 @@ class Member(Bootstrap):
             except TransportError as error:
                 raise PgasError(f"rank {self.rank} cannot join the others: {error}") from None
 
-    def _join(self, place: Place, settings: _settings.Settings) -> None:
+    def _join(self, place: Placement, settings: _settings.Settings) -> None:
         with meet(place, settings) as gather:
             cards = gather(self.secret + _host())
             self.secret = cards[0][: len(self.secret)]

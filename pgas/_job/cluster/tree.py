@@ -135,16 +135,16 @@ class Tree:
                 self._listener.all_must_end(failure, is_news)
                 self._spread(_FATAL, tuple(failure))
 
-    def wait_for_end(self, patience: float) -> None:
+    def wait_for_end(self, timeout: float) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: self._fatal, patience)
+            self._changed.wait_for(lambda: self._fatal, timeout)
 
-    def leave(self, patience: float) -> None:
+    def leave(self, timeout: float) -> None:
         """Tell the neighbours that this process is exiting of its own accord."""
         with self._changed:
             self._spread(_EXIT, None)
             self._transport.shutdown()
-            self._changed.wait_for(lambda: not self._transport.busy, patience)
+            self._changed.wait_for(lambda: not self._transport.busy, timeout)
 
     def forget(self) -> None:
         """In a forked child, whose copies of the sockets would hide its parent's death."""

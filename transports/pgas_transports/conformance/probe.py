@@ -15,7 +15,7 @@ from typing import Any
 
 from pgas_transports.interface import Channel, JobInfo, Transport
 
-PATIENCE = 20.0
+WAIT_TIMEOUT = 20.0
 """Seconds that a check waits for any one thing."""
 
 HEAP_BYTES = 1 << 24
@@ -165,9 +165,9 @@ class Probe:
 
     def wait(self, what: str, condition: Callable[[], object], *, spin: bool = False) -> None:
         """Poll until `condition`. It sleeps whenever it may, so that a lost wake-up fails it."""
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + WAIT_TIMEOUT
         while not condition():
-            require(time.monotonic() < deadline, f"waited {PATIENCE:g} s in vain for {what}")
+            require(time.monotonic() < deadline, f"waited {WAIT_TIMEOUT:g} s in vain for {what}")
             if self.poll() or condition():
                 continue
             if spin:

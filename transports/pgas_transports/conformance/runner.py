@@ -12,7 +12,7 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection, wait
 from typing import Any, Self
 
-from pgas_transports.conformance.probe import PATIENCE, Check, ConformanceError
+from pgas_transports.conformance.probe import WAIT_TIMEOUT, Check, ConformanceError
 from pgas_transports.interface import Transport
 
 _START = """
@@ -74,7 +74,7 @@ class Runner:
     def _serve_gathers(self, check: Check) -> None:
         running = {pipe: rank for rank, pipe in enumerate(self._processes)}
         values: dict[int, Any] = {}
-        deadline = time.monotonic() + 3 * PATIENCE
+        deadline = time.monotonic() + 3 * WAIT_TIMEOUT
         while running:
             ready = wait(running, deadline - time.monotonic())
             if not ready:

@@ -5,19 +5,19 @@ from __future__ import annotations
 import time
 
 from pgas_transports.conformance.delivery import with_body
-from pgas_transports.conformance.probe import HEAP_BYTES, PATIENCE, Group, Probe, check, require
+from pgas_transports.conformance.probe import HEAP_BYTES, WAIT_TIMEOUT, Group, Probe, check, require
 
 
 def sleep(probe: Probe, promise: str) -> None:
     """Sleep on an armed transport, which must wake unless its `max_sleep` excuses it."""
     limit = probe.transport.max_sleep
-    require(probe.readable(min(limit, PATIENCE)) or limit < PATIENCE, promise)
+    require(probe.readable(min(limit, WAIT_TIMEOUT)) or limit < WAIT_TIMEOUT, promise)
     probe.transport.disarm()
 
 
 def fall_quiet(probe: Probe) -> None:
     """Arm the transport, and return once its descriptor stays unreadable."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + WAIT_TIMEOUT
     while True:
         moved = probe.poll()
         probe.transport.arm()
@@ -85,7 +85,7 @@ def a_send_that_is_queued_after_arming_wakes_its_sender(group: Group) -> None:
 @check()
 def no_wake_up_is_lost_in_a_long_exchange(group: Group) -> None:
     with group.job() as probe:
-        for turn in range(200 if probe.transport.max_sleep < PATIENCE else 1000):
+        for turn in range(200 if probe.transport.max_sleep < WAIT_TIMEOUT else 1000):
             ball = b"ball %d" % turn
             if group.rank == 0:
                 probe.send(1, ball)
@@ -126,6 +126,6 @@ def a_rank_that_arms_and_looks_sees_the_store_or_is_woken(group: Group) -> None:
             while mine[0] != turn % 251:
                 transport.arm()
                 if mine[0] != turn % 251:
-                    require(probe.readable(PATIENCE), "a waker wakes an armed rank")
+                    require(probe.readable(WAIT_TIMEOUT), "a waker wakes an armed rank")
                 transport.disarm()
                 probe.poll()

@@ -11,7 +11,7 @@ import mpi4py  # noqa: F401  (so that loading this transport fails where it cann
 from pgas_transports.interface import Channel, Costs, JobInfo, Receiver, Transport, TransportError
 
 if TYPE_CHECKING:
-    from pgas_transports.mpi.post import Post
+    from pgas_transports.mpi.channels import Channels
 
 
 class MpiTransport(Transport):
@@ -27,7 +27,7 @@ class MpiTransport(Transport):
     def __init__(self, job: JobInfo, receiver: Receiver) -> None:
         super().__init__(job, receiver)
         _check_mpi(job)
-        self._post: Post | None = None
+        self._channels: Channels | None = None
         self._never_ready = os.eventfd(0)
 
     @property
@@ -39,40 +39,40 @@ class MpiTransport(Transport):
         return b""  # A rank's number is all that MPI needs.
 
     def connect(self, addresses: Mapping[int, bytes]) -> None:
-        from pgas_transports.mpi.post import Post
+        from pgas_transports.mpi.channels import Channels
 
-        self._post = Post(list(addresses), self.receiver)
+        self._channels = Channels(list(addresses), self.receiver)
 
     def open(self, peer: int, lane: int) -> Channel:
-        assert self._post is not None
-        return self._post.open(peer, lane)
+        assert self._channels is not None
+        return self._channels.open(peer, lane)
 
     def poll(self) -> bool:
-        return self._post is not None and self._post.poll()
+        return self._channels is not None and self._channels.poll()
 
     @property
     def busy(self) -> bool:
-        return self._post is not None and self._post.busy
+        return self._channels is not None and self._channels.busy
 
     def fileno(self) -> int:
         return self._never_ready
 
     def shutdown(self) -> None:
-        if self._post is not None:
-            self._post.shutdown()
+        if self._channels is not None:
+            self._channels.shutdown()
 
     def close(self) -> None:
-        if self._post is not None:
-            self._post.close()
+        if self._channels is not None:
+            self._channels.close()
         self._release()
 
     def forget(self) -> None:
-        if self._post is not None:
-            self._post.bury()  # A forked child must make no MPI call.
+        if self._channels is not None:
+            self._channels.leak()  # A forked child must make no MPI call.
         self._release()
 
     def _release(self) -> None:
-        self._post = None
+        self._channels = None
         if self._never_ready >= 0:
             os.close(self._never_ready)
             self._never_ready = -1

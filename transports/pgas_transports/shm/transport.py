@@ -18,7 +18,7 @@ from contextlib import ExitStack, suppress
 from pgas_transports import __version__
 from pgas_transports._native import MAX_SENDERS, RING_BYTES, Inbox
 from pgas_transports.interface import Channel, Costs, JobInfo, Receiver, Transport, TransportError
-from pgas_transports.shm import handout, segment
+from pgas_transports.shm import fd_passing, segment
 from pgas_transports.shm.channel import ShmChannel
 
 _REMEDIES = {
@@ -38,7 +38,7 @@ class ShmTransport(Transport):
         super().__init__(job, receiver)
         self._descriptors = ExitStack()
         self._epoll = self._descriptors.enter_context(select.epoll())
-        self._listener = self._descriptors.enter_context(handout.listen())
+        self._listener = self._descriptors.enter_context(fd_passing.listen())
         self._address: bytes = __version__.encode() + self._listener.getsockname()
         self._channels: dict[int, ShmChannel] = {}
         self._heaps: dict[int, mmap.mmap] = {}
@@ -67,7 +67,9 @@ class ShmTransport(Transport):
                 if self.job.rank == ranks[0]:
                     files = self._create_for(ranks, scratch)
                 else:
-                    files = handout.fetch(names[ranks[0]], ranks[0], self.job, 1 + 3 * len(ranks))
+                    files = fd_passing.fetch(
+                        names[ranks[0]], ranks[0], self.job, 1 + 3 * len(ranks)
+                    )
                     for file in files:
                         scratch.callback(os.close, file)
                 self._attach(ranks, files)
@@ -105,9 +107,9 @@ class ShmTransport(Transport):
             reader.setblocking(False)
             readers[rank] = reader.fileno()
             common.append(writer.fileno())
-        parcels = {rank: [reader, *common] for rank, reader in readers.items()}
-        own = parcels.pop(self.job.rank)
-        handout.serve(self._listener, self.job, parcels)
+        files_for = {rank: [reader, *common] for rank, reader in readers.items()}
+        own = files_for.pop(self.job.rank)
+        fd_passing.serve(self._listener, self.job, files_for)
         return own
 
     def _attach(self, ranks: list[int], files: list[int]) -> None:

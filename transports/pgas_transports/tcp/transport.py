@@ -11,10 +11,10 @@ from ipaddress import ip_interface
 from pgas_transports import __version__
 from pgas_transports.interface import Channel, Costs, JobInfo, Receiver, Transport, TransportError
 from pgas_transports.tcp import network
+from pgas_transports.tcp.connections import BACKLOG, Connections, Contact
 from pgas_transports.tcp.handshake import listener_key, version_mismatch
 from pgas_transports.tcp.link import Shared
 from pgas_transports.tcp.stream import poller
-from pgas_transports.tcp.switchboard import BACKLOG, Contact, Switchboard
 from pgas_transports.tcp.watcher import Watcher
 
 
@@ -35,7 +35,7 @@ class TcpTransport(Transport):
         self._watcher = Watcher()
         self._shared = Shared(receiver, self._watcher)
         key = listener_key(job.secret, self._token)
-        self._switchboard = Switchboard(job, self._shared, listener, key)
+        self._connections = Connections(job, self._shared, listener, key)
         self._poll = poller(
             self._watcher.epoll, self._shared.streams, receiver.handlers, self._serve
         )
@@ -70,10 +70,10 @@ class TcpTransport(Transport):
                 routes[hosts] = network.to_call([ip_interface(h) for h in hosts], self._hosts)
             key = listener_key(self.job.secret, bytes.fromhex(card["token"]))
             contacts[peer] = Contact(routes[hosts], card["port"], key)
-        self._switchboard.start(contacts)
+        self._connections.start(contacts)
 
     def open(self, peer: int, lane: int) -> Channel:
-        return self._switchboard.open(peer, lane)
+        return self._connections.open(peer, lane)
 
     def poll(self) -> bool:
         return self._poll()
@@ -92,18 +92,18 @@ class TcpTransport(Transport):
 
     def shutdown(self) -> None:
         self._leaving = True
-        self._switchboard.leave()
+        self._connections.leave()
         self._leave_if_finished()
 
     def _leave_if_finished(self) -> None:
         # Until then the listener is needed: a peer's call may win over one of ours.
         if not self._shared.unfinished:
             self._leaving = False
-            self._switchboard.stop_listening()
+            self._connections.stop_listening()
 
     def close(self) -> None:
         self._leaving = False
-        self._switchboard.close()
+        self._connections.close()
         self._shared.streams.clear()
         self._watcher.close()
 

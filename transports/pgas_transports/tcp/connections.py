@@ -46,7 +46,7 @@ class Contact:
     key: bytes
 
 
-class Switchboard:
+class Connections:
     """Everything about connections until they are trusted."""
 
     def __init__(self, job: JobInfo, shared: Shared, listener: socket.socket, key: bytes) -> None:
@@ -268,7 +268,7 @@ class Switchboard:
                 if liveness.is_silent(sock):
                     if not link.attached:
                         self._hang_up(link)
-                    link.fail(f"its host has not answered for {liveness.PATIENCE} s")
+                    link.fail(f"its host has not answered for {liveness.SILENCE_TIMEOUT} s")
         if self._strangers or self._job.spans_hosts:
             self._alarm.set(interval)
 

@@ -14,7 +14,7 @@ SETTLE = 0.3
 """Seconds that the other ranks get to finish by themselves once the cause is known."""
 
 
-class Roster:
+class RankStates:
     """The ranks of one task. `send(rank, *message)` answers them."""
 
     def __init__(self, size: int, send: Callable[..., None]) -> None:

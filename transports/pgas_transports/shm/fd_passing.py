@@ -22,7 +22,7 @@ from contextlib import suppress
 
 from pgas_transports.interface import JobInfo, TransportError
 
-PATIENCE = 60.0
+JOIN_TIMEOUT = 60.0
 """Seconds that ranks wait for each other. They have all just exchanged addresses."""
 
 _CHALLENGE = 16
@@ -41,10 +41,10 @@ def listen() -> socket.socket:
     return listener
 
 
-def serve(listener: socket.socket, job: JobInfo, parcels: Mapping[int, Sequence[int]]) -> None:
-    """Give each rank in `parcels` its descriptors, once it has proved the secret."""
-    deadline = time.monotonic() + PATIENCE
-    awaited = set(parcels)
+def serve(listener: socket.socket, job: JobInfo, files_for: Mapping[int, Sequence[int]]) -> None:
+    """Give each rank in `files_for` its descriptors, once it has proved the secret."""
+    deadline = time.monotonic() + JOIN_TIMEOUT
+    awaited = set(files_for)
     challenges: dict[socket.socket, bytes] = {}
 
     def drop(caller: socket.socket) -> None:
@@ -75,7 +75,7 @@ def serve(listener: socket.socket, job: JobInfo, parcels: Mapping[int, Sequence[
             try:
                 caller.settimeout(_remaining(deadline))
                 caller.send(_proof(job, b"leader", rank, both))
-                _send_descriptors(caller, parcels[rank], deadline)
+                _send_descriptors(caller, files_for[rank], deadline)
             except ConnectionError as error:
                 raise TransportError(f"rank {rank} went away while joining its node") from error
 
@@ -92,7 +92,7 @@ def serve(listener: socket.socket, job: JobInfo, parcels: Mapping[int, Sequence[
         except TimeoutError:
             raise TransportError(
                 f"ranks {sorted(awaited)} did not join rank {job.rank}'s shared memory within "
-                f"{PATIENCE:g} s; if they run as another user or in another network namespace, "
+                f"{JOIN_TIMEOUT:g} s; if they run as another user or in another network namespace, "
                 "use --transport tcp"
             ) from None
         finally:
@@ -102,14 +102,14 @@ def serve(listener: socket.socket, job: JobInfo, parcels: Mapping[int, Sequence[
 
 def fetch(name: bytes, leader: int, job: JobInfo, count: int) -> list[int]:
     """The `count` descriptors that `leader`, listening at `name`, holds for this rank."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + JOIN_TIMEOUT
     try:
         with _authenticate(name, job, deadline) as connection:
             return _receive_descriptors(connection, count)
     except TimeoutError:
         raise TransportError(
             f"rank {leader} did not share its node's memory with rank {job.rank} within "
-            f"{PATIENCE:g} s; it is stuck, or has another job's secret"
+            f"{JOIN_TIMEOUT:g} s; it is stuck, or has another job's secret"
         ) from None
     except (ConnectionError, PermissionError) as error:
         raise TransportError(

@@ -19,7 +19,7 @@ from .._job.tracebacks import trim
 from . import link, resources
 from .output import PROMPT_DELAY, Outlet
 from .process import RankProcess
-from .roster import Roster
+from .rank_states import RankStates
 
 _TICK = 0.1
 """The longest sleep: signals, deadlines and exits that close no descriptor are seen this soon."""
@@ -64,7 +64,7 @@ class _Member:
         self.hung_up_at: float | None = None
 
 
-class Crew:
+class Supervisor:
     """Processes that perform tasks as ranks. Call `close` whatever happens.
 
     `outlets` take their standard output and error; a single one takes both, in order.
@@ -78,7 +78,7 @@ class Crew:
         stdin: int | None,
         inherited: Sequence[int] = (),
     ) -> None:
-        self.roster = Roster(0, self._send)
+        self.states = RankStates(0, self._send)
         self._outlets = outlets
         self._title = title
         self._stdin = stdin
@@ -105,7 +105,7 @@ class Crew:
             handed["trace"] = settings.trace  # Absolute, because the program may change directory.
             _tracefile.discard_parts(settings.trace, size)
         self._grow(size, settings.lanes)
-        self.roster = Roster(size, self._send)
+        self.states = RankStates(size, self._send)
         secret = os.urandom(32)
         core_sets = resources.core_sets(size) if settings.bind else [None] * size
         for rank, cores in enumerate(core_sets):
@@ -116,8 +116,8 @@ class Crew:
     def finished(self) -> bool:
         """Whether every rank is through with its task."""
         if self._last:
-            return len(self.roster.exited) == self.roster.size
-        return all(map(self.roster.reported, range(self.roster.size)))
+            return len(self.states.exited) == self.states.size
+        return all(map(self.states.reported, range(self.states.size)))
 
     @property
     def intact(self) -> bool:
@@ -128,14 +128,14 @@ class Crew:
         """Serve the ranks. Return whether their task is over, for better or worse."""
 
         def over() -> bool:
-            return self.finished or self.roster.doomed(monotonic())
+            return self.finished or self.states.doomed(monotonic())
 
         self._serve(math.inf if timeout is None else timeout, lambda: over() or interrupted())
         return over()
 
     def survey(self) -> str:
         """Say where each rank is. The ranks go on."""
-        members = self._members[: self.roster.size]
+        members = self._members[: self.states.size]
 
         def silent(sign: bytes) -> list[_Member]:
             running = (member for member in members if member.process.returncode is None)
@@ -166,7 +166,7 @@ class Crew:
             outlet.flush()
         if self._trace:
             path, self._trace = self._trace, None
-            _tracefile.merge(path, self.roster.size)
+            _tracefile.merge(path, self.states.size)
 
     def close(self) -> None:
         """End every process and its children, and `flush`. A later task gets new processes."""
@@ -182,14 +182,14 @@ class Crew:
                     self._poller.unregister(fd)
                 self._readers.clear()
                 self._links.clear()
-                self.roster = Roster(0, self._send)
+                self.states = RankStates(0, self._send)
                 while self._members:
                     self._members.pop().process.close()
 
     def _dismiss(self) -> None:
         busy = False
         for member in self._members:
-            if member.rank < self.roster.size and not self.roster.reported(member.rank):
+            if member.rank < self.states.size and not self.states.reported(member.rank):
                 _request(member, link.STOP)
                 busy = True
             elif not self._last:
@@ -295,8 +295,8 @@ class Crew:
                     outlet.typed(member.rank)
             elif message[0] == "watcher":
                 member.watcher_id = message[1]
-            elif member.rank < self.roster.size:
-                self.roster.hear(member.rank, message, monotonic())
+            elif member.rank < self.states.size:
+                self.states.hear(member.rank, message, monotonic())
 
     def _on_probe(self, member: _Member, data: bytes) -> None:
         member.answer += data
@@ -312,17 +312,17 @@ class Crew:
             pass
         _, fatal, stacks = member.answer.decode(errors="replace").partition("Fatal Python error")
         last_words = _tidy(fatal + stacks.partition("\nExtension modules")[0]) if fatal else ""
-        if member.rank < self.roster.size:
-            self.roster.hear_exit(member.rank, returncode, last_words, monotonic())
+        if member.rank < self.states.size:
+            self.states.hear_exit(member.rank, returncode, last_words, monotonic())
 
     def _whereabouts(self, member: _Member) -> str:
         name = f"rank {member.rank} (pid {member.process.pid})"
         if member.process.returncode is not None:
             return f"{name} has exited"
         answer, complete, _ = member.answer.partition(link.END_OF_ANSWER)
-        if self.roster.reported(member.rank):
+        if self.states.reported(member.rank):
             name += " has finished"
-        elif awaited := self.roster.awaited_by(member.rank):
+        elif awaited := self.states.awaited_by(member.rank):
             name += f" is waiting for rank {', '.join(map(str, awaited))} to join the job"
         elif not complete:
             name += " is inside C code that holds the GIL" if answer else " does not answer"

@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from pgas._errors import PgasError, RankFailed
-from pgas._job.cluster.launchers import Place
+from pgas._job.cluster.launchers import Placement
 from pgas._job.cluster.watchdog import Watchdog
 from pgas._settings import Settings
 
@@ -22,7 +22,7 @@ Gather = Callable[[bytes], list[bytes]]
 _LONGER = "If it is only slow to start, raise PGAS_JOIN_TIMEOUT"
 
 
-def meet(place: Place, settings: Settings) -> AbstractContextManager[Gather]:
+def meet(place: Placement, settings: Settings) -> AbstractContextManager[Gather]:
     """A way to gather cards. Do not leave it before every rank has had its last answer."""
     # The directory comes first: it is the remedy for an mpi4py that does not suit the launcher.
     if settings.rendezvous is not None:
@@ -32,7 +32,7 @@ def meet(place: Place, settings: Settings) -> AbstractContextManager[Gather]:
     return _through_mpi(place, settings.join_timeout)
 
 
-def _no_way(place: Place, why: str) -> PgasError:
+def _no_way(place: Placement, why: str) -> PgasError:
     return PgasError(
         f"this is rank {place.rank} of {place.size} ({place.source}), but it cannot find the "
         f"others: {why}. Either install mpi4py for the launcher's MPI (`pip install 'pgas[mpi]'`), "
@@ -41,10 +41,10 @@ def _no_way(place: Place, why: str) -> PgasError:
 
 
 @contextmanager
-def _through_mpi(place: Place, patience: float) -> Iterator[Gather]:
+def _through_mpi(place: Placement, timeout: float) -> Iterator[Gather]:
     watchdog = Watchdog(
-        patience,
-        f"pgas: rank {place.rank} of {place.size} waited {patience:g} s in MPI for the other "
+        timeout,
+        f"pgas: rank {place.rank} of {place.size} waited {timeout:g} s in MPI for the other "
         f"ranks, and at least one never arrived. {_LONGER}",
     )
     try:
@@ -70,8 +70,8 @@ def _through_mpi(place: Place, patience: float) -> Iterator[Gather]:
 
 
 @contextmanager
-def _in_directory(place: Place, path: Path, patience: float) -> Iterator[Gather]:
-    directory = _Directory(place, path, patience)
+def _in_directory(place: Placement, path: Path, timeout: float) -> Iterator[Gather]:
+    directory = _Directory(place, path, timeout)
     try:
         directory.check()
         yield directory.gather
@@ -90,11 +90,11 @@ class _Directory:
     Every rank removes what it wrote, so a file that is there already belongs to another job.
     """
 
-    def __init__(self, place: Place, path: Path, patience: float) -> None:
+    def __init__(self, place: Placement, path: Path, timeout: float) -> None:
         self._place = place
         self._path = path
-        self._patience = patience
-        self._deadline = time.monotonic() + patience
+        self._timeout = timeout
+        self._deadline = time.monotonic() + timeout
         self._prefix = "pgas" + re.sub(r"[^\w.]", "_", place.job and f".{place.job}")
         self._round = 0
         self._written: list[Path] = []
@@ -168,7 +168,7 @@ class _Directory:
         listed = ", ".join(map(str, missing[:8])) + (", ..." if len(missing) > 8 else "")
         return RankFailed(
             f"rank{'s' * (len(missing) > 1)} {listed} of {self._place.size} never arrived in "
-            f"PGAS_RENDEZVOUS={self._path} within {self._patience:g} s. Check that every host "
+            f"PGAS_RENDEZVOUS={self._path} within {self._timeout:g} s. Check that every host "
             f"shares that directory. {_LONGER}"
         )
 

@@ -1,7 +1,7 @@
 """Frames in MPI messages.
 
-Whole frames travel in *parcels*, into one receive that is always posted. A large body follows its
-frame as *freight*, on a second communicator, and is received straight into its place. The tag of
+Whole frames travel in *batches*, into one receive that is always posted. A large body follows its
+frame on a second communicator, and is received straight into its place. The tag of
 both is the lane, so MPI's rule that messages do not overtake keeps each channel in order.
 """
 
@@ -16,23 +16,23 @@ from mpi4py import MPI
 from pgas_transports.framing import FrameError, Parser, announce, mark
 from pgas_transports.interface import MAX_HEAD, Receiver
 
-_PARCEL = 2 * MAX_HEAD
-_LARGEST_ENCLOSED = _PARCEL // 4
-_FREIGHT = 16 << 20  # Bounds the time in one poll, and keeps counts within MPI-3's int.
-_PARCELS_PER_POLL = 16
+_BATCH = 2 * MAX_HEAD
+_LARGEST_INLINE = _BATCH // 4
+_BODY_PIECE = 16 << 20  # Bounds the time in one poll, and keeps counts within MPI-3's int.
+_BATCHES_PER_POLL = 16
 _ABANDONED = 32767  # A tag that is no lane, and that every MPI allows.
 
-_buried: list[Post] = []
+_leaked: list[Channels] = []
 """What failed jobs left unfinished. MPI may still touch their buffers, and would hand their
 unmatched messages to whichever communicator took the place of theirs."""
 
 
 class Sender:
-    """A channel. It has one MPI send under way at most; frames behind that share parcels."""
+    """A channel. It has one MPI send under way at most; frames behind that share batches."""
 
-    def __init__(self, post: Post, peer: int, lane: int) -> None:
-        self._post = post
-        self._isend = post.parcels.Isend
+    def __init__(self, channels: Channels, peer: int, lane: int) -> None:
+        self._channels = channels
+        self._isend = channels.batches.Isend
         self._peer = peer
         self._lane = lane
         self._queue: deque[bytes | tuple[memoryview, Callable[[], None]]] = deque()
@@ -44,33 +44,33 @@ class Sender:
         self._send_frame(mark(len(head)) + head)
 
     def send_body(self, head: bytes, body: memoryview, done: Callable[[], None], /) -> None:
-        if len(body) <= _LARGEST_ENCLOSED:
+        if len(body) <= _LARGEST_INLINE:
             self._send_frame(announce(head, len(body)) + body)
             done()
-        elif self._post.leaving:
+        elif self._channels.leaving:
             done()
         else:
             self._send_frame(announce(head, len(body)))
             self._queue.append((body, done))
             if self._request is None:
                 self._request = self._start_next()
-                self._post.sending.add(self)
+                self._channels.sending.add(self)
 
     def _send_frame(self, frame: bytes) -> None:
-        if self._post.leaving:
+        if self._channels.leaving:
             return
         if self._request is not None:
             self._queue.append(frame)
         elif not (request := self._isend(frame, self._peer, self._lane)).Test():
             self._request = request
-            self._post.sending.add(self)
+            self._channels.sending.add(self)
 
     def leave(self) -> None:
         """Stay among those sending until the peer has received everything."""
         self._owes_receipt = True
         if self._request is None:
             self._request = self._start_next()
-            self._post.sending.add(self)
+            self._channels.sending.add(self)
 
     def advance(self) -> bool:
         """Move on if the send under way has finished, and return whether it has."""
@@ -80,84 +80,88 @@ class Sender:
         done, self._done = self._done, None
         self._request = self._start_next()
         if self._request is None:
-            self._post.sending.remove(self)
+            self._channels.sending.remove(self)
         if done is not None:
             done()
         return True
 
     def _start_next(self) -> MPI.Request | None:
         queue = self._queue
-        parcel = bytearray()
+        batch = bytearray()
         while queue and isinstance(frame := queue[0], bytes):
-            if len(parcel) + len(frame) > _PARCEL:
+            if len(batch) + len(frame) > _BATCH:
                 break
-            parcel += frame
+            batch += frame
             queue.popleft()
-        if parcel:
-            return self._isend(parcel, self._peer, self._lane)
-        if queue and isinstance(freight := queue.popleft(), tuple):
-            body, done = freight
-            if len(body) > _FREIGHT:
-                queue.appendleft((body[_FREIGHT:], done))
+        if batch:
+            return self._isend(batch, self._peer, self._lane)
+        if queue and isinstance(large := queue.popleft(), tuple):
+            body, done = large
+            if len(body) > _BODY_PIECE:
+                queue.appendleft((body[_BODY_PIECE:], done))
             else:
                 self._done = done
-            return self._post.freight.Isend((body[:_FREIGHT], MPI.BYTE), self._peer, self._lane)
+            return self._channels.bodies.Isend(
+                (body[:_BODY_PIECE], MPI.BYTE), self._peer, self._lane
+            )
         if self._owes_receipt:
             self._owes_receipt = False
-            return self._post.parcels.Issend(b"", self._peer, self._lane)
+            return self._channels.batches.Issend(b"", self._peer, self._lane)
         return None
 
 
 class Reader:
-    """The receiving end of a channel. Parcels wait here while freight ahead of them arrives."""
+    """The receiving end of a channel. Batches wait here while a body ahead of them arrives."""
 
-    def __init__(self, post: Post, peer: int, lane: int) -> None:
-        self._post = post
+    def __init__(self, channels: Channels, peer: int, lane: int) -> None:
+        self._channels = channels
         self._peer = peer
         self._lane = lane
-        self._parser = Parser(peer, post.receiver)
+        self._parser = Parser(peer, channels.receiver)
         self._held: deque[bytes] = deque()
         self._request: MPI.Request | None = None
 
-    def take(self, parcel: bytes) -> None:
+    def take(self, batch: bytes) -> None:
         if self._request is not None:
-            self._held.append(parcel)
-        elif self._peer not in self._post.lost:
+            self._held.append(batch)
+        elif self._peer not in self._channels.lost:
             try:
-                self._parser.feed(parcel, len(parcel))
+                self._parser.feed(batch, len(batch))
             except FrameError as error:
-                self._post.lose(self._peer, str(error))
+                self._channels.lose(self._peer, str(error))
             if self._parser.gap is not None:
-                self._receive_freight(self._parser.gap)
+                self._receive_body(self._parser.gap)
 
-    def _receive_freight(self, gap: memoryview) -> None:
-        self._request = self._post.freight.Irecv((gap[:_FREIGHT], MPI.BYTE), self._peer, self._lane)
-        self._post.receiving.add(self)
+    def _receive_body(self, gap: memoryview) -> None:
+        self._request = self._channels.bodies.Irecv(
+            (gap[:_BODY_PIECE], MPI.BYTE), self._peer, self._lane
+        )
+        self._channels.receiving.add(self)
 
     def advance(self) -> bool:
-        """Move on if the freight under way has arrived, and return whether it has."""
+        """Move on if the body under way has arrived, and return whether it has."""
         parser = self._parser
         assert self._request is not None
         assert parser.gap is not None
         if not self._request.Test():
             return False
         self._request = None
-        self._post.receiving.remove(self)
-        parser.filled(min(len(parser.gap), _FREIGHT))
+        self._channels.receiving.remove(self)
+        parser.filled(min(len(parser.gap), _BODY_PIECE))
         if parser.gap is not None:
-            self._receive_freight(parser.gap)
+            self._receive_body(parser.gap)
         while self._held and self._request is None:
             self.take(self._held.popleft())
         return True
 
 
-class Post:
+class Channels:
     """One job's communicators, and everything that is under way on them."""
 
     def __init__(self, peers: list[int], receiver: Receiver) -> None:
         self.receiver = receiver
-        self.parcels = MPI.COMM_WORLD.Dup()
-        self.freight = MPI.COMM_WORLD.Dup()
+        self.batches = MPI.COMM_WORLD.Dup()
+        self.bodies = MPI.COMM_WORLD.Dup()
         self.sending: set[Sender] = set()
         self.receiving: set[Reader] = set()
         self.lost: set[int] = set()
@@ -169,8 +173,8 @@ class Post:
         self._has_left = False
         self._notices: list[MPI.Request] = []
         self._status = MPI.Status()
-        self._scratch = mmap(-1, _PARCEL, MAP_PRIVATE)
-        self._inbox = self.parcels.Recv_init((self._scratch, MPI.BYTE), MPI.ANY_SOURCE, MPI.ANY_TAG)
+        self._scratch = mmap(-1, _BATCH, MAP_PRIVATE)
+        self._inbox = self.batches.Recv_init((self._scratch, MPI.BYTE), MPI.ANY_SOURCE, MPI.ANY_TAG)
         self._inbox.Start()
 
     def open(self, peer: int, lane: int) -> Sender:
@@ -180,7 +184,7 @@ class Post:
     def poll(self) -> bool:
         moved = self._inbox.Test(self._status)
         if moved:
-            self._take_parcels()
+            self._take_batches()
         if self.sending or self.receiving:
             transfers: list[Sender | Reader] = [*self.sending, *self.receiving]
             for transfer in transfers:
@@ -189,18 +193,18 @@ class Post:
             moved |= self._go_on_leaving()
         return moved
 
-    def _take_parcels(self) -> None:
+    def _take_batches(self) -> None:
         status = self._status
-        for turns_left in range(_PARCELS_PER_POLL - 1, -1, -1):
+        for turns_left in range(_BATCHES_PER_POLL - 1, -1, -1):
             peer, lane = channel = status.source, status.tag
-            parcel = self._scratch[: status.count]
+            batch = self._scratch[: status.count]
             self._inbox.Start()
             if lane == _ABANDONED:
                 self.lose(peer, "it left the job without a goodbye")
             elif reader := self._readers.get(channel):
-                reader.take(parcel)
+                reader.take(batch)
             else:
-                self._readers.setdefault(channel, Reader(self, peer, lane)).take(parcel)
+                self._readers.setdefault(channel, Reader(self, peer, lane)).take(batch)
             if not (turns_left and self._inbox.Test(status)):
                 return
 
@@ -222,7 +226,7 @@ class Post:
         # Each rank enters the barrier once all it sent has been received, so that when the barrier
         # completes, no message is left to be found on a later job's communicators.
         if self._all_left is None:
-            self._all_left = self.freight.Ibarrier()
+            self._all_left = self.bodies.Ibarrier()
         self._has_left = self._all_left.Test() and not self.receiving
         return self._has_left
 
@@ -234,16 +238,16 @@ class Post:
         if self._has_left:
             self._inbox.Wait()
             self._inbox.Free()
-            self.parcels.Free()
-            self.freight.Free()
+            self.batches.Free()
+            self.bodies.Free()
         else:
-            self._notices = [self.parcels.Isend(b"", peer, _ABANDONED) for peer in self._peers]
+            self._notices = [self.batches.Isend(b"", peer, _ABANDONED) for peer in self._peers]
             MPI.Request.Testall(self._notices)
             if self._inbox.Test():
                 self._inbox.Free()
-            self.bury()
+            self.leak()
 
-    def bury(self) -> None:
+    def leak(self) -> None:
         """Give up without an MPI call, and keep alive whatever MPI may still use."""
         self.leaving = True
-        _buried.append(self)
+        _leaked.append(self)

@@ -28,7 +28,7 @@ _GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 _CachedFunction = type(functools.cache(len))
 
 
-class Parcel(NamedTuple):
+class ShippedMain(NamedTuple):
     """What every rank gets."""
 
     pickles: bytes
@@ -124,8 +124,8 @@ def _namespace_of(function: Any) -> dict[str, Any]:
     return namespace if namespace.get("__name__") == "__main__" else _rank_globals()
 
 
-def pack(main: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Parcel, list[Any]]:
-    """The parcel for `main(*args)`, and the definitions that are in it."""
+def pack(main: Callable[..., Any], args: tuple[Any, ...]) -> tuple[ShippedMain, list[Any]]:
+    """`main(*args)` as it is shipped, and the definitions that are in it."""
     file = io.BytesIO()
     packer = _Packer(file, _namespace_of(main))
     try:
@@ -139,7 +139,7 @@ def pack(main: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Parcel, list[
         raise TypeError(_refusal(packer, args, error)) from None
     cells = [name for name in packer.files if not os.path.exists(name)]
     sources = {name: linecache.getlines(name) for name in cells}
-    return Parcel(file.getvalue(), packer.submodules(), sources), definitions
+    return ShippedMain(file.getvalue(), packer.submodules(), sources), definitions
 
 
 def _refusal(packer: _Packer, args: tuple[Any, ...], error: Exception) -> str:
@@ -156,14 +156,14 @@ def _refusal(packer: _Packer, args: tuple[Any, ...], error: Exception) -> str:
     return f"spawn cannot copy {culprit} to the ranks ({error}); create it inside main instead"
 
 
-def unpack(parcel: Parcel) -> tuple[Callable[..., Any], tuple[Any, ...], list[Any]]:
+def unpack(shipped: ShippedMain) -> tuple[Callable[..., Any], tuple[Any, ...], list[Any]]:
     """On a rank: fill `__main__`, and return the function, its arguments and the definitions."""
-    for name, lines in parcel.sources.items():
+    for name, lines in shipped.sources.items():
         linecache.cache[name] = (sum(map(len, lines)), None, lines, name)
-    for name in parcel.submodules:
+    for name in shipped.submodules:
         with suppress(ImportError):  # Some entries of `sys.modules` are put there by their package.
             import_module(name)
-    unpickler = pickle.Unpickler(io.BytesIO(parcel.pickles))
+    unpickler = pickle.Unpickler(io.BytesIO(shipped.pickles))
     main, args = unpickler.load()
     while isinstance(loaded := unpickler.load(), dict):
         _rank_globals().update(loaded)
