@@ -2,19 +2,18 @@ import mmap
 import subprocess
 import sys
 import tempfile
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from python_forms import python_form
 
-from pgas_transports import atomics
+from pgas_transports import atomics, raw
 from pgas_transports.atomics import TYPES, Op
 
-PYTHON = SimpleNamespace(
-    apply=atomics._apply, store_release=atomics._store_release, load_acquire=atomics._load_acquire
-)
+PYTHON = python_form(raw)
+PYTHON.apply = PYTHON.atomic_each
 INT64, FLOAT64 = TYPES.index(np.int64), TYPES.index(np.float64)
 UFUNCS = {
     Op.ADD: np.add,
@@ -92,6 +91,17 @@ def test_c_and_python_give_the_same_bits(pair, indices, seed):
         both[both != both] = 99  # The sign of a computed NaN is the processor's choice.
         outcomes.append(both.tobytes())
     assert outcomes[0] == outcomes[1]
+
+
+@pytest.mark.parametrize("form", [raw, PYTHON])
+def test_one_element_is_updated_as_a_batch_of_one_is(form):
+    for op, dtype in PAIRS:
+        values, code = corners(dtype), TYPES.index(dtype)
+        inputs = values[3:4] if op else None, values[2].tobytes() if op == 3 else None
+        one, batch, old = values.copy(), values.copy(), np.zeros((), dtype)
+        form.atomic(one, 2 * dtype.itemsize, op, code, *inputs, old)
+        form.atomic_each(batch, op, code, offsets(2 * dtype.itemsize), *inputs, None)
+        assert (one.tobytes(), old) == (batch.tobytes(), values[2])
 
 
 def test_repeats_apply_in_order(front):

@@ -106,4 +106,16 @@ static inline void pgas_fence(void)
     atomic_thread_fence(memory_order_seq_cst);
 }
 
+/* Before stores: whoever sees one of them also sees what this thread did earlier. */
+static inline void pgas_release(void)
+{
+    atomic_thread_fence(memory_order_release);
+}
+
+/* After loads: what this thread does later sees all that their writers did before them. */
+static inline void pgas_acquire(void)
+{
+    atomic_thread_fence(memory_order_acquire);
+}
+
 #endif

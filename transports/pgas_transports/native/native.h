@@ -37,8 +37,7 @@ bool check_head(PyObject *head);
 void outbox_wake(Outbox *outbox);
 
 typedef PyObject *Function(PyObject *module, PyObject *const *args, Py_ssize_t count);
-Function apply, store_release, load_acquire, poll_streams;
-PyObject *fence(PyObject *module, PyObject *ignored);
+Function poll_streams;
 
 extern PyTypeObject OutboxType, InboxType, StreamType;
 
