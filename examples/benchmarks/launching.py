@@ -1,5 +1,7 @@
-"""Finds the MPI libraries, and runs one job of any library."""
+"""Runs rows in a job: under `mpiexec` if they have peers in mpi4py, and else under `pgas-run`."""
 
+import functools
+import importlib.util
 import json
 import os
 import shutil
@@ -7,147 +9,123 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, NamedTuple
 
-from sampling import Figures
+from forms import Job, Row
 
 HERE = Path(__file__).resolve().parent
-DEADLINE = 300
+DEADLINE = 600
 
-Library = Literal["pgas", "Open MPI", "MPICH"]
-
-START_AND_END = "start and end"
-"""The case that is a whole job, of a program that only imports numpy and meets at a barrier."""
-
-_LEAST_PGAS = "import numpy, pgas\nasync def main(): await pgas.barrier()\npgas.run(main)\n"
-_LEAST_MPI = "import numpy\nfrom mpi4py import MPI\nMPI.COMM_WORLD.Barrier()\n"
 _MPI_VERSION = """
-import mpi4py, pgas
+import mpi4py
 mpi4py.rc.initialize = False
 from mpi4py import MPI
 name, version = MPI.get_vendor()
 print(f"{name} {'.'.join(map(str, version))} with mpi4py {mpi4py.__version__}")
 """
 
-
-class Job(NamedTuple):
-    library: Library = "pgas"
-    transport: str = "shm"
-    ranks: int = 2
-    flags: tuple[str, ...] = ()
-    cores: int | None = None
-    """Confines the job to this many."""
-    frugal: bool = False
-    """Has malloc return what is freed, so that resident memory shows what is in use."""
-    fresh: bool = False
-    """Keeps it apart from a job that is alike, whose cases would count towards its start-up."""
-
-
-class Probe(NamedTuple):
-    """One thing to measure: a function of `pgas_cases` or `mpi_cases`, in a job."""
-
-    job: Job
-    case: str
-    args: tuple[object, ...] = ()
+Answer = dict[str, dict[str, float]]
+"""A row's `times`, in seconds by side, and its other `figures`."""
 
 
 class Mpi(NamedTuple):
-    python: str
     mpiexec: str
     version: str
 
+    def carries(self, transport: str) -> bool:
+        """Only Open MPI is told to keep to TCP within a host."""
+        return transport != "tcp" or self.version.startswith("Open MPI")
 
-class JobFailed(Exception):
-    pass
+    def command(self, job: Job, transport: str) -> list[str]:
+        options = ""
+        if self.version.startswith("Open MPI"):
+            options = "--allow-run-as-root --mca pml ob1 --mca btl self,"
+            options += "tcp --mca btl_tcp_if_include lo" if transport == "tcp" else "sm"
+            if job.cores:  # Only then, for --oversubscribe also stops it binding ranks to cores.
+                options += " --oversubscribe --bind-to none --mca mpi_yield_when_idle 1"
+        return [self.mpiexec, *options.split(), "-n", str(job.ranks), sys.executable]
 
 
-def find_mpi(library: Library, python: Path) -> Mpi | None:
-    """`library`, if it is what mpi4py loads in the environment of `python`."""
-    mpiexec = shutil.which("mpiexec", path=python.parent) or shutil.which("mpiexec")
-    if not (mpiexec and python.exists()):
+@functools.cache
+def find_mpi() -> Mpi | None:
+    mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
+    if not (mpiexec and importlib.util.find_spec("mpi4py")):
         return None
-    found = subprocess.run([python, "-c", _MPI_VERSION], capture_output=True, text=True, cwd=HERE)
-    version = found.stdout.strip()
-    return Mpi(str(python), mpiexec, version) if version.startswith(library) else None
+    found = subprocess.run([sys.executable, "-c", _MPI_VERSION], capture_output=True, text=True)
+    return None if found.returncode else Mpi(mpiexec, found.stdout.strip())
+
+
+def pgas_command(job: Job) -> list[str]:
+    return [sys.executable, "-m", "pgas", "-n", str(job.ranks)]
 
 
 class Launcher:
-    def __init__(self, mpis: dict[Library, Mpi], quick: bool) -> None:
-        self.mpis = mpis
-        self._quick = quick
+    def __init__(self, mpi: Mpi | None, rounds: int, quick: bool) -> None:
+        self.mpi = mpi
+        self.failed = False
+        self._options = {"rounds": rounds, "quick": quick}
 
-    def can_run(self, job: Job) -> bool:
-        return job.library == "pgas" or job.library in self.mpis
+    def run(self, job: Job, transport: str, rows: Sequence[Row]) -> dict[tuple[str, str], Answer]:
+        """The answers by family and name. A row that fails is reported, and the rest go on."""
+        answers: dict[tuple[str, str], Answer] = {}
+        names = [(row.family, row.name) for row in rows]
+        while names:
+            found, failure = self._attempt(job, transport, names)
+            answers.update(zip(names, found, strict=False))
+            if failure is not None:
+                self.failed = True
+                where = ": ".join(names[len(found)]) if names[len(found) :] else "the job's end"
+                print(f"FAILED on {transport}, {where}\n{failure}", file=sys.stderr)
+            # A job that fails at once may well be one that cannot start.
+            names = names[len(found) + 1 :] if found else []
+        return answers
 
-    def run(self, job: Job, probes: Sequence[Probe]) -> dict[Probe, Figures]:
-        """Measure `probes`, which all name `job`."""
-        results = {}
-        with tempfile.TemporaryDirectory() as folder:
-            if (whole := Probe(job, START_AND_END)) in probes:
-                least = Path(folder, "least.py")
-                least.write_text(_LEAST_PGAS if job.library == "pgas" else _LEAST_MPI)
-                start = time.monotonic()
-                self._launch(job, str(least))
-                results[whole] = {"value": time.monotonic() - start}
-            if inside := [probe for probe in probes if probe != whole]:
-                program = HERE / ("with_pgas.py" if job.library == "pgas" else "with_mpi.py")
-                orders = {"cases": [probe[1:] for probe in inside], "quick": self._quick}
-                answers, start = Path(folder, "answers.json"), time.monotonic()
-                self._launch(job, str(program), json.dumps(orders), str(answers))
-                for probe, figures in zip(inside, json.loads(answers.read_text()), strict=True):
-                    results[probe] = figures | {"launched": start}
-        return results
-
-    def _command(self, job: Job) -> list[str]:
-        ranks = ["-n", str(job.ranks)]
-        if job.library == "pgas":
-            return [sys.executable, "-m", "pgas", *ranks, "--transport", job.transport, *job.flags]
-        mpi = self.mpis[job.library]
-        if job.library == "MPICH":
-            options = "-launcher fork -hosts 127.0.0.1"
-        else:
-            btl = "sm" if job.transport == "shm" else "tcp --mca btl_tcp_if_include lo"
-            options = f"--allow-run-as-root --mca pml ob1 --mca btl self,{btl}"
-            if job.cores:  # Only then, for --oversubscribe also stops it binding ranks to cores.
-                options += " --oversubscribe --bind-to none --mca mpi_yield_when_idle 1"
-        return [mpi.mpiexec, *options.split(), *ranks, mpi.python]
-
-    def _launch(self, job: Job, *program: str) -> None:
-        command = [*self._command(job), *program]
+    def _attempt(
+        self, job: Job, transport: str, names: Sequence[tuple[str, str]]
+    ) -> tuple[list[Any], str | None]:
         # Settings in the caller's shell would make the jobs differ from what the rows say.
         env = {name: value for name, value in os.environ.items() if not name.startswith("PGAS_")}
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(HERE.parent), env.get("PYTHONPATH")]))
         env.setdefault("OMP_NUM_THREADS", "1")
-        if job.frugal:
-            env["MALLOC_MMAP_THRESHOLD_"] = "65536"
-        with _confined(job.cores):
-            process = subprocess.Popen(
-                command,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                text=True,
-                env=env,
-            )
-        with process:
-            try:
-                output, _ = process.communicate(timeout=DEADLINE)
-            except subprocess.TimeoutExpired:
-                output = f"not over in {DEADLINE} s"
-            finally:
-                process.terminate()  # Unlike a kill, this lets a launcher end its ranks.
-        if process.returncode:
-            raise JobFailed(f"{' '.join(command)}\n{output}")
+        env |= {"PGAS_TRANSPORT": transport, "BENCHMARK_LAUNCHED": str(time.monotonic())}
+        env.update(variable.split("=", 1) for variable in job.variables)
+
+        command = pgas_command(job) if job.ranks else [sys.executable]
+        if (
+            job.ranks
+            and self.mpi
+            and self.mpi.carries(transport)
+            and (job.mpi or transport == "mpi")
+        ):
+            command = self.mpi.command(job, transport)
+            env["BENCHMARK_WITH_MPI"] = "1"
+        with tempfile.TemporaryDirectory() as folder:
+            orders, answers = Path(folder, "orders.json"), Path(folder, "answers.jsonl")
+            options = self._options | {"transport": transport}
+            orders.write_text(json.dumps({"rows": names, "options": options}))
+            answers.touch()
+            failure = _launch([*command, HERE / "worker.py", orders, answers], env, job.cores)
+            return [json.loads(line) for line in answers.read_text().splitlines()], failure
 
 
-@contextmanager
-def _confined(cores: int | None) -> Iterator[None]:
+def _launch(command: list[str | Path], env: dict[str, str], cores: int | None) -> str | None:
+    """What the job printed, if it failed."""
     allowed = sorted(os.sched_getaffinity(0))
-    os.sched_setaffinity(0, allowed[:cores])
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, allowed)
+    with subprocess.Popen(
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        env=env,
+        preexec_fn=lambda: os.sched_setaffinity(0, allowed[:cores]),
+    ) as process:
+        try:
+            output, _ = process.communicate(timeout=DEADLINE)
+        except subprocess.TimeoutExpired:
+            return f"not over in {DEADLINE} s"
+        finally:
+            process.terminate()  # Unlike a kill, this lets a launcher end its ranks.
+    return output if process.returncode else None

@@ -1,41 +1,62 @@
-"""Turns what was measured into Markdown tables and a plot."""
+"""Turns what was measured into Markdown tables."""
 
 import os
 import platform
 import re
-import statistics
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
 
-from launching import Mpi, Probe
-from rows import Row, size_text
-from sampling import Figures
+from launching import Mpi
 
 Cells = dict[str, str]
 
 
-class Results(defaultdict[Probe, list[Figures]]):
-    """Each probe's figures, from every round in which it ran."""
+@dataclass
+class Result:
+    section: str
+    family: str
+    name: str
+    transport: str
+    times: dict[str, float]
+    """Seconds for one step, by side."""
+    figures: dict[str, float]
+    times_with_stats: dict[str, float] = field(default_factory=dict)
 
-    def __init__(self) -> None:
-        super().__init__(list)
+    @property
+    def peer(self) -> str | None:
+        """The quickest."""
+        peers = (side for side in self.times if side != "pgas")
+        return min(peers, key=self.times.__getitem__, default=None)
 
-    def median(self, probe: Probe, figure: str = "value") -> float:
-        return statistics.median(figures[figure] for figures in self[probe])
+    @property
+    def ratio(self) -> float:
+        """Of pgas's time to its peer's, or 0 if there is none."""
+        return self.times["pgas"] / self.times[self.peer] if self.peer else 0
 
-    def best(self, probes: Iterable[Probe]) -> Probe | None:
-        return min((probe for probe in probes if self[probe]), key=self.median, default=None)
+    @property
+    def stats_ratio(self) -> float:
+        """Of pgas's time with `--stats` to its time without, or 0 if that was not measured."""
+        if not self.times_with_stats:
+            return 0
+        # The two come from different jobs. The peer ran in both, and shows how the machine drifted.
+        peer = self.peer
+        drift = self.times_with_stats[peer] / self.times[peer] if peer else 1
+        return self.times_with_stats["pgas"] / self.times["pgas"] / drift
+
+    def as_json(self) -> dict[str, Any]:
+        ratios = {"ratio": self.ratio or None, "stats_ratio": self.stats_ratio or None}
+        return asdict(self) | {"peer": self.peer} | ratios
 
 
-def on_mpich(row: Row) -> list[Probe]:
-    """The row's rival under MPICH, which is measured on shared memory only."""
-    return [
-        rival._replace(job=rival.job._replace(library="MPICH"))
-        for rival in row.rivals
-        if rival.job[:2] == ("Open MPI", "shm")
-    ]
+def grouped(results: Iterable[Result], key: Callable[[Result], str]) -> dict[str, list[Result]]:
+    groups: dict[str, list[Result]] = {}
+    for result in results:
+        groups.setdefault(key(result), []).append(result)
+    return groups
 
 
 def _number(value: float) -> str:
@@ -49,126 +70,76 @@ def _time(seconds: float) -> str:
     return f"{_number(seconds * scale)} {unit}"
 
 
-def _verdict(row: Row, value: float) -> str:
-    if row.goal is not None and value <= row.goal:
-        return "goal"
-    return "" if row.must is None else "met" if value <= row.must else "**missed**"
-
-
-def _comparison(row: Row, results: Results) -> Cells:
-    ours, rival = results.median(row.probe), results.best(row.rivals)
-    cells = {"time of": row.title, "pgas": _time(ours)}
-    if rival is None:
-        return cells
-    ratio = ours / results.median(rival)
-    cells |= {
-        "against": row.against.format(flags=" ".join(rival.job.flags)),
-        "its time": _time(results.median(rival)),
-        "ratio": _number(ratio),
-        "must reach": "" if row.must is None else f"{round(row.must, 2):g}",
-        "goal": "" if row.goal is None else f"{row.goal:g}",
-        "result": _verdict(row, ratio),
-    }
-    if mpich := results.best(on_mpich(row)):
-        cells["MPICH"] = _time(results.median(mpich))
-        cells["ratio to MPICH"] = _number(ours / results.median(mpich))
-    if row.group == "windows":
-        cells["messages"] = f"{results.median(row.probe, 'messages'):.1f}"
-        cells["messages without"] = f"{results.median(rival, 'messages'):.1f}"
-    return cells
-
-
-def _amount(row: Row, results: Results) -> Cells:
-    value = results.median(row.probe)
-    return {
-        "use by": row.title,
-        "pgas": f"{round(value, 2):g}{row.unit}",
-        "at most": "" if row.must is None else f"{row.must:g}",
-        "result": _verdict(row, value),
-    }
-
-
-def _scale(row: Row, results: Results) -> Cells:
-    (figures,) = results[row.probe]
-    return {
-        "layout": row.title,
-        "ranks": str(row.probe.job.ranks),
-        "start-up": _time(figures["ready"] - figures["launched"]),
-        "memory (PSS)": size_text(int(figures["memory"])),
-        "descriptors": f"{figures['descriptors']:.0f}",
-        "messages a barrier": f"{figures['messages']:g}",
-        "their mean": f"{figures['mean_messages']:.2f}",
-    }
-
-
-_TABLES = (
-    ("Against mpi4py and numpy", _comparison, ("latency", "bulk", "views", "programs", "jobs")),
-    ("By size", _comparison, ("sizes",)),
-    ("Protocols, fences and lanes", _comparison, ("protocols", "ordering")),
-    ("One epoch, with and without each assertion and attribute", _comparison, ("windows",)),
-    ("Processor, messages and memory", _amount, ("footprint",)),
-    ("Scale: the most on any rank", _scale, ("scale",)),
-)
+def _cells(result: Result) -> Cells:
+    cells = {result.family: result.name}
+    if result.times:
+        cells["pgas"] = _time(result.times["pgas"])
+    if peer := result.peer:
+        cells |= {"peer": _time(result.times[peer]), "ratio": _number(result.ratio), "by": peer}
+    if result.stats_ratio:
+        cells["--stats"] = _number(result.stats_ratio)
+    return cells | {name: f"{round(value, 2):g}" for name, value in result.figures.items()}
 
 
 def _markdown(lines: Sequence[Cells]) -> Iterator[str]:
-    widest_first = sorted(lines, key=len, reverse=True)
-    titles = dict.fromkeys(title for cells in widest_first for title in cells)
-    columns = [[title, *(cells.get(title, "") for cells in lines)] for title in titles]
-    padded = []
-    for title, *texts in (column for column in columns if any(column[1:])):
+    titles = dict.fromkeys(title for cells in lines for title in cells)
+    columns = []
+    for title in titles:
+        texts = [cells.get(title, "") for cells in lines]
         width = max(map(len, [title, *texts]))
-        padded.append([text.ljust(width) for text in (title, "-" * width, *texts)])
-    for line in zip(*padded, strict=True):
+        columns.append([text.ljust(width) for text in (title, "-" * width, *texts)])
+    yield ""
+    for line in zip(*columns, strict=True):
         yield f"| {' | '.join(line)} |"
 
 
-def tables(rows: Sequence[Row], results: Results) -> Iterator[str]:
-    for heading, cells_of, groups in _TABLES:
-        if measured := [row for row in rows if row.group in groups and results[row.probe]]:
-            yield f"\n### {heading}\n"
-            yield from _markdown([{"row": row.name} | cells_of(row, results) for row in measured])
+def tables(results: Sequence[Result]) -> Iterator[str]:
+    for heading, section in grouped(results, lambda r: f"{r.transport}: {r.section}").items():
+        yield f"\n### {heading}"
+        for family in grouped(section, lambda r: r.family).values():
+            yield from _markdown([_cells(result) for result in family])
 
 
-def setting(mpis: Iterable[Mpi]) -> str:
+def _means(results: Sequence[Result], ratio: Callable[[Result], float]) -> Iterator[str]:
+    lines = []
+    for transport, its in grouped(filter(ratio, results), lambda r: r.transport).items():
+        families = grouped(its, lambda r: r.family)
+        for family, rows in ({"all": its} | (families if len(families) > 1 else {})).items():
+            worst = sorted(rows, key=ratio, reverse=True)[: 3 if family == "all" else 2]
+            lines.append(
+                {
+                    "transport": transport,
+                    "family": family,
+                    "rows": str(len(rows)),
+                    "over 1": str(sum(ratio(row) > 1 for row in rows)),
+                    "geometric mean": _number(geometric_mean(map(ratio, rows))),
+                    "worst rows": "; ".join(f"{_number(ratio(row))} {row.name}" for row in worst),
+                }
+            )
+    return _markdown(lines)
+
+
+def summary(results: Sequence[Result]) -> Iterator[str]:
+    """Of the wide section alone, since the others have peers of many kinds."""
+    wide = [result for result in results if result.section == "wide"]
+    if any(result.ratio for result in wide):
+        yield "\n### Ratios to the peer"
+        yield from _means(wide, lambda result: result.ratio)
+    if any(result.stats_ratio for result in wide):
+        yield "\n### Ratios of `--stats` to the same without"
+        yield from _means(wide, lambda result: result.stats_ratio)
+
+
+def setting(mpi: Mpi | None) -> str:
     """The hardware and the versions."""
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
     software = [
         f"Python {platform.python_version()}",
         *(f"{name} {version(name)}" for name in ("pgas", "numpy", "trio")),
-        *(mpi.version for mpi in mpis),
+        *([mpi.version] if mpi else []),
     ]
     return (
         f"{model[1] if model else platform.machine()}, {len(os.sched_getaffinity(0))} cores, "
         f"{memory:.0f} GiB, Linux {platform.release().partition('-')[0]}.\n{', '.join(software)}."
     )
-
-
-def plot(path: Path, rows: Sequence[Row], results: Results) -> None:
-    """Time against size, a panel for each operation and transport."""
-    from matplotlib.figure import Figure
-
-    panels: dict[str, dict[str, list[tuple[object, float]]]] = {}
-    for row in rows:
-        if row.group == "sizes":
-            curves = panels.setdefault(row.title.partition(",")[0], {})
-            for probe in (row.probe, *row.rivals, *on_mpich(row)):
-                if results[probe]:
-                    label = probe.job.library
-                    peer = "" if label == "pgas" else f": {row.against.replace('`', '')}"
-                    point = probe.args[0], 1e6 * results.median(probe)
-                    curves.setdefault(label + peer, []).append(point)
-
-    figure = Figure(figsize=(8, 6), layout="constrained")
-    ticks = [8, 1 << 10, 1 << 15, 1 << 20, 1 << 26]
-    for index, (title, curves) in enumerate(panels.items(), 1):
-        axes = figure.add_subplot(2, 2, index)
-        for name, points in curves.items():
-            axes.loglog(*zip(*points, strict=True), marker="o", markersize=3, label=name)
-        axes.set(title=title, ylabel="µs")
-        axes.set_xticks(ticks, map(size_text, ticks))
-        axes.minorticks_off()
-        axes.grid(alpha=0.3)
-        axes.legend()
-    figure.savefig(path)

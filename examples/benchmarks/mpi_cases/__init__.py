@@ -1,1 +1,0 @@
-"""The peers of `pgas_cases`, in mpi4py."""
