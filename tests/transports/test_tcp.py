@@ -15,7 +15,7 @@ from tcp_ranks import Rank, introduce, poll_until, settle
 
 from pgas_transports import __version__
 from pgas_transports.framing import announce, mark
-from pgas_transports.interface import TransportError
+from pgas_transports.interface import MAX_HEAD, TransportError
 from pgas_transports.tcp import liveness, network
 from pgas_transports.tcp.connections import MOST_STRANGERS
 from pgas_transports.tcp.handshake import Caller, listener_key
@@ -292,6 +292,60 @@ def test_a_small_message_passes_a_large_body_that_is_never_copied(make):
     assert 0 < arrived_by_then[1] <= 4 * SLICE
     assert target == source
     assert peak < SLICE
+
+
+def test_a_link_that_never_pauses_starves_no_other(make):
+    a, loud, quiet = make(3)
+    flood, other = loud.open(0, 0), quiet.open(0, 0)
+    flood.send(b"loud")
+    settle(a, loud, quiet)
+    other.send(b"quiet")
+    for _ in range(2):
+        flood.send(b"loud")
+        a.transport.poll()
+    assert b"quiet" in a.got
+
+
+def test_a_poll_that_finds_nothing_has_looked_at_every_link(make):
+    a, b = make()
+    lanes = [b.open(0, 0), b.open(0, 1)]
+    settle(a, b)
+    for turn in range(6):
+        lanes[turn % 2].send(b"x")
+        assert a.transport.poll()
+        assert len(a.got) == turn + 1
+
+
+def test_a_body_that_is_all_there_lands_in_one_poll(make):
+    a, b = make()
+    channel, body = b.open(0, 0), os.urandom(50_000)
+    settle(a, b)
+    channel.send_body(b"h", memoryview(body), lambda: None)
+    a.transport.poll()
+    assert a.got == [(b"h", body)]
+
+
+@pytest.mark.parametrize("messages_before", range(3))
+def test_a_handler_may_close_the_transport(make, messages_before):
+    a, b = make()
+    a.handlers[ord("!")] = lambda peer, head: a.transport.close()
+    channel = b.open(0, 0)
+    settle(a, b)
+    for head in [b"x"] * messages_before + [b"!"]:
+        channel.send(head)
+        assert a.transport.poll()
+    assert (a.transport.poll(), a.losses) == (False, [])
+
+
+@pytest.mark.parametrize("size", [0, MAX_HEAD + 1])
+def test_a_head_of_the_wrong_size_is_refused(make, size):
+    a, b = make()
+    channel = b.open(0, 0)
+    with pytest.raises(ValueError, match=f"not {size}"):
+        channel.send(bytes(size))
+    channel.send(b"next")
+    poll_until(lambda: a.got, a, b)
+    assert (a.got, a.losses) == ([b"next"], [])
 
 
 ALL_TO_ALL = """

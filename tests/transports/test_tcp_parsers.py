@@ -13,7 +13,8 @@ from pgas_transports.tcp.handshake import Callee, Caller, HandshakeError, Step, 
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 heads = st.binary(min_size=1, max_size=300)
-messages = st.lists(heads | st.tuples(heads, st.binary(max_size=300)), max_size=8)
+bodies = st.binary(max_size=300) | st.integers(2046, 2050).map(lambda size: b"b" * size)
+messages = st.lists(heads | st.tuples(heads, bodies), max_size=8)
 cuts = st.lists(st.integers(1, 400), min_size=1, max_size=5)
 KEY = listener_key(b"secret", b"token")
 

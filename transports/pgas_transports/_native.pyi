@@ -4,13 +4,6 @@ from typing import Any, Self, final
 RING_BYTES: int
 MAX_SENDERS: int
 
-def poll_streams(
-    epoll: int, streams: dict[int, Any], handlers: list[Any], serve: Callable[[int, int], None], /
-) -> bool: ...
-
-class Stream:
-    """As in `tcp/stream.py`."""
-
 class Outbox:
     """The sending end of one rank's ring. A push that finds no room also asks for it."""
 
@@ -31,9 +24,11 @@ class Outbox:
         """Push `head`, or else pass it to the subclass's `defer`."""
 
     def push(self, head: bytes, /) -> bool: ...
-    def push_opening(self, head: bytes, nbytes: int, /) -> bool: ...
-    def push_fragments(self, body: memoryview, sent: int, /) -> int:
-        """Push a bounded part of `body[sent:]`, and return how much has been sent in all."""
+    def push_body(self, head: bytes, body: memoryview, sent: int, /) -> int:
+        """Push a bounded part of `body[sent:]`, and return how much has been sent in all.
+
+        `sent` is negative, going in or coming out, while `head` has yet to go.
+        """
 
     def ask_for_room(self) -> bool:
         """Whether any message would fit now. If not, this rank is woken when room is made."""

@@ -1,8 +1,8 @@
 """Frames in MPI messages.
 
-Whole frames travel in *batches*, into one receive that is always posted. A large body follows its
-frame on a second communicator, and is received straight into its place. The tag of
-both is the lane, so MPI's rule that messages do not overtake keeps each channel in order.
+Whole frames travel in *batches*, into one receive that each poll keeps posted. A large body follows
+its frame on a second communicator, and is received straight into its place. The tag of both is the
+lane, so MPI's rule that messages do not overtake keeps each channel in order.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from mmap import MAP_PRIVATE, mmap
 
 from mpi4py import MPI
 
-from pgas_transports.framing import FrameError, Parser, announce, mark
+from pgas_transports import framing
 from pgas_transports.interface import MAX_HEAD, Receiver
 
 _BATCH = 2 * MAX_HEAD
@@ -41,16 +41,16 @@ class Sender:
         self._owes_receipt = False
 
     def send(self, head: bytes, /) -> None:
-        self._send_frame(mark(len(head)) + head)
+        self._send_frame(framing.frame(head))
 
     def send_body(self, head: bytes, body: memoryview, done: Callable[[], None], /) -> None:
         if len(body) <= _LARGEST_INLINE:
-            self._send_frame(announce(head, len(body)) + body)
+            self._send_frame(framing.announce(head, len(body)) + body)
             done()
         elif self._channels.leaving:
             done()
         else:
-            self._send_frame(announce(head, len(body)))
+            self._send_frame(framing.announce(head, len(body)))
             self._queue.append((body, done))
             if self._request is None:
                 self._request = self._start_next()
@@ -117,17 +117,17 @@ class Reader:
         self._channels = channels
         self._peer = peer
         self._lane = lane
-        self._parser = Parser(peer, channels.receiver)
+        self._parser = framing.Parser(peer, channels.receiver)
         self._held: deque[bytes] = deque()
         self._request: MPI.Request | None = None
 
-    def take(self, batch: bytes) -> None:
+    def take(self, batch: bytes | mmap, nbytes: int) -> None:
         if self._request is not None:
-            self._held.append(batch)
+            self._held.append(batch[:nbytes])
         elif self._peer not in self._channels.lost:
             try:
-                self._parser.feed(batch, len(batch))
-            except FrameError as error:
+                self._parser.feed(batch, nbytes)
+            except framing.FrameError as error:
                 self._channels.lose(self._peer, str(error))
             if self._parser.gap is not None:
                 self._receive_body(self._parser.gap)
@@ -151,7 +151,8 @@ class Reader:
         if parser.gap is not None:
             self._receive_body(parser.gap)
         while self._held and self._request is None:
-            self.take(self._held.popleft())
+            batch = self._held.popleft()
+            self.take(batch, len(batch))
         return True
 
 
@@ -171,20 +172,28 @@ class Channels:
         self._readers: dict[tuple[int, int], Reader] = {}
         self._all_left: MPI.Request | None = None
         self._has_left = False
+        self._closed = False
         self._notices: list[MPI.Request] = []
         self._status = MPI.Status()
         self._scratch = mmap(-1, _BATCH, MAP_PRIVATE)
         self._inbox = self.batches.Recv_init((self._scratch, MPI.BYTE), MPI.ANY_SOURCE, MPI.ANY_TAG)
-        self._inbox.Start()
+        self._posted = False
+        self._flowing = False  # Whether the last poll found a batch.
 
     def open(self, peer: int, lane: int) -> Sender:
         self._senders.append(sender := Sender(self, peer, lane))
         return sender
 
     def poll(self) -> bool:
-        moved = self._inbox.Test(self._status)
-        if moved:
-            self._take_batches()
+        if self._closed:
+            return False
+        # Whoever waits for a lone message should not wait for a look at the next one too.
+        moved = False
+        for _ in range(_BATCHES_PER_POLL if self._flowing else 1):
+            if not self._take_batch():
+                break
+            moved = True
+        self._flowing = moved
         if self.sending or self.receiving:
             transfers: list[Sender | Reader] = [*self.sending, *self.receiving]
             for transfer in transfers:
@@ -193,20 +202,25 @@ class Channels:
             moved |= self._go_on_leaving()
         return moved
 
-    def _take_batches(self) -> None:
-        status = self._status
-        for turns_left in range(_BATCHES_PER_POLL - 1, -1, -1):
-            peer, lane = channel = status.source, status.tag
-            batch = self._scratch[: status.count]
+    def _take_batch(self) -> bool:
+        if not self._posted:
+            if self._closed:  # By a handler.
+                return False
             self._inbox.Start()
-            if lane == _ABANDONED:
-                self.lose(peer, "it left the job without a goodbye")
-            elif reader := self._readers.get(channel):
-                reader.take(batch)
-            else:
-                self._readers.setdefault(channel, Reader(self, peer, lane)).take(batch)
-            if not (turns_left and self._inbox.Test(status)):
-                return
+            self._posted = True
+        status = self._status
+        if not self._inbox.Test(status):
+            return False
+        self._posted = False
+        peer, lane = channel = status.source, status.tag
+        if lane == _ABANDONED:
+            self.lose(peer, "it left the job without a goodbye")
+            return True
+        reader = self._readers.get(channel)
+        if reader is None:
+            reader = self._readers[channel] = Reader(self, peer, lane)
+        reader.take(self._scratch, status.count)
+        return True
 
     def lose(self, peer: int, reason: str) -> None:
         if peer not in self.lost:
@@ -231,10 +245,11 @@ class Channels:
         return self._has_left
 
     def close(self) -> None:
-        self.leaving = True
+        self.leaving = self._closed = True
         if MPI.Is_finalized():
             return
-        self._inbox.Cancel()
+        if self._posted:
+            self._inbox.Cancel()
         if self._has_left:
             self._inbox.Wait()
             self._inbox.Free()
@@ -249,5 +264,5 @@ class Channels:
 
     def leak(self) -> None:
         """Give up without an MPI call, and keep alive whatever MPI may still use."""
-        self.leaving = True
+        self.leaving = self._closed = True
         _leaked.append(self)

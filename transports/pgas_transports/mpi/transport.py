@@ -42,6 +42,8 @@ class MpiTransport(Transport):
         from pgas_transports.mpi.channels import Channels
 
         self._channels = Channels(list(addresses), self.receiver)
+        if type(self).poll is MpiTransport.poll:
+            self.poll = self._channels.poll  # type: ignore[method-assign]  # Spares a Python frame.
 
     def open(self, peer: int, lane: int) -> Channel:
         assert self._channels is not None

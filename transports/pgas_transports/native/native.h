@@ -33,12 +33,8 @@ static inline int discard(PyObject *result)
     return result ? 0 : -1;
 }
 
-bool check_head(PyObject *head);
 void outbox_wake(Outbox *outbox);
 
-typedef PyObject *Function(PyObject *module, PyObject *const *args, Py_ssize_t count);
-Function poll_streams;
-
-extern PyTypeObject OutboxType, InboxType, StreamType;
+extern PyTypeObject OutboxType, InboxType;
 
 #endif

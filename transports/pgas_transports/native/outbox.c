@@ -5,7 +5,8 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
-#define FRAGMENTS_PER_CALL 32
+#define FRAGMENT_BYTES 8192 /* The receiver copies one out while the next is copied in. */
+#define BYTES_PER_CALL (1 << 20)
 
 void outbox_wake(Outbox *self)
 {
@@ -24,7 +25,7 @@ static bool push(Outbox *self, int kind, const char *data, size_t size)
     return true;
 }
 
-bool check_head(PyObject *head)
+static bool check_head(PyObject *head)
 {
     if (!PyBytes_Check(head))
         PyErr_Format(PyExc_TypeError, "a head must be bytes, not %s", Py_TYPE(head)->tp_name);
@@ -52,36 +53,36 @@ static PyObject *Outbox_push(Outbox *self, PyObject *head)
     return PyBool_FromLong(push(self, PLAIN, PyBytes_AS_STRING(head), PyBytes_GET_SIZE(head)));
 }
 
-static PyObject *Outbox_push_opening(Outbox *self, PyObject *args)
+static bool push_opening(Outbox *self, PyObject *head, uint64_t nbytes)
 {
-    PyObject *head;
-    unsigned long long nbytes;
     char payload[sizeof nbytes + MAX_HEAD];
     _Static_assert(sizeof payload <= RING_MAX_PAYLOAD, "an opening is one message");
 
-    if (!PyArg_ParseTuple(args, "OK", &head, &nbytes) || !check_head(head))
-        return NULL;
     memcpy(payload, &nbytes, sizeof nbytes);
     memcpy(payload + sizeof nbytes, PyBytes_AS_STRING(head), PyBytes_GET_SIZE(head));
-    return PyBool_FromLong(push(self, OPENING, payload, sizeof nbytes + PyBytes_GET_SIZE(head)));
+    return push(self, OPENING, payload, sizeof nbytes + PyBytes_GET_SIZE(head));
 }
 
-static PyObject *Outbox_push_fragments(Outbox *self, PyObject *args)
+static PyObject *Outbox_push_body(Outbox *self, PyObject *args)
 {
+    PyObject *head;
     Py_buffer body;
     Py_ssize_t sent;
-    if (!PyArg_ParseTuple(args, "y*n", &body, &sent))
+    if (!PyArg_ParseTuple(args, "Oy*n", &head, &body, &sent))
         return NULL;
+    if (sent < 0 && check_head(head) && push_opening(self, head, body.len))
+        sent = 0;
     if (self->gone)
         sent = body.len;
-    for (int i = 0; i < FRAGMENTS_PER_CALL && 0 <= sent && sent < body.len; i++) {
-        Py_ssize_t size = Py_MIN(body.len - sent, RING_FRAGMENT);
+    Py_ssize_t stop = Py_MIN(body.len, sent + BYTES_PER_CALL);
+    while (0 <= sent && sent < stop) {
+        Py_ssize_t size = Py_MIN(stop - sent, FRAGMENT_BYTES);
         if (!push(self, FRAGMENT, (char *)body.buf + sent, size))
             break;
         sent += size;
     }
     PyBuffer_Release(&body);
-    return PyLong_FromSsize_t(sent);
+    return PyErr_Occurred() ? NULL : PyLong_FromSsize_t(sent);
 }
 
 static PyObject *Outbox_ask_for_room(Outbox *self, PyObject *Py_UNUSED(ignored))
@@ -149,8 +150,7 @@ PyTypeObject OutboxType = {
     .tp_methods = (PyMethodDef[]){
         {"send", (PyCFunction)Outbox_send, METH_O, NULL},
         {"push", (PyCFunction)Outbox_push, METH_O, NULL},
-        {"push_opening", (PyCFunction)Outbox_push_opening, METH_VARARGS, NULL},
-        {"push_fragments", (PyCFunction)Outbox_push_fragments, METH_VARARGS, NULL},
+        {"push_body", (PyCFunction)Outbox_push_body, METH_VARARGS, NULL},
         {"ask_for_room", (PyCFunction)Outbox_ask_for_room, METH_NOARGS, NULL},
         {"wake", (PyCFunction)Outbox_wake, METH_NOARGS, NULL},
         {"announce_leaving", (PyCFunction)Outbox_announce_leaving, METH_NOARGS, NULL},

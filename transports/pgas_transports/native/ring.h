@@ -17,8 +17,7 @@
 #define RING_CELLS 4096
 #define RING_SPILL_LINES 8192
 #define RING_MAX_SENDERS 4096
-#define RING_FRAGMENT (32 * 1024)
-#define RING_MAX_PAYLOAD (RING_FRAGMENT + RING_LINE)
+#define RING_MAX_PAYLOAD (32 * 1024 + RING_LINE)
 
 /* The low bits of a position count lines. A full lap of cells spills too few to wrap them, so a
  * producer's old copy of `head` can understate the room, but never overstate it. */

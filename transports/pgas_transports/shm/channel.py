@@ -10,15 +10,15 @@ from pgas_transports._native import Outbox
 from pgas_transports.interface import MAX_HEAD
 
 _MESSAGES_PER_FLUSH = 256
+_NOT_EVEN_HEAD = -1
 
 
 @dataclass(slots=True)
 class _Body:
-    head: bytes | None
-    """None once it is in the ring."""
+    head: bytes
     data: memoryview
     done: Callable[[], None]
-    sent: int = 0
+    sent: int
 
 
 class ShmChannel(Outbox):
@@ -37,13 +37,11 @@ class ShmChannel(Outbox):
     def send_body(self, head: bytes, body: memoryview, done: Callable[[], None], /) -> None:
         if not 1 <= len(head) <= MAX_HEAD:
             raise ValueError(f"a head has 1 to {MAX_HEAD} bytes, not {len(head)}")
-        message = _Body(head, body, done)
-        if not self.queued:
-            self._advance(message)
-        if _is_sent(message):
+        sent = _NOT_EVEN_HEAD if self.queued else self.push_body(head, body, _NOT_EVEN_HEAD)
+        if sent == body.nbytes:
             done()
         else:
-            self.defer(message)
+            self.defer(_Body(head, body, done, sent))
 
     def defer(self, message: bytes | _Body) -> None:
         self._queue.append(message)
@@ -68,8 +66,10 @@ class ShmChannel(Outbox):
                 if not self.push(message):
                     break
             else:
-                moved |= self._advance(message)
-                if not _is_sent(message):
+                before = message.sent
+                message.sent = self.push_body(message.head, message.data, before)
+                if message.sent < message.data.nbytes:
+                    moved |= message.sent > before
                     break
             moved = True
             queue.popleft()
@@ -86,18 +86,3 @@ class ShmChannel(Outbox):
         self.queued = False
         self._queue.clear()
         self._backlog.discard(self)
-
-    def _advance(self, message: _Body) -> bool:
-        """Push more of `message`. Return whether anything moved."""
-        opening = message.head
-        if opening is not None:
-            if not self.push_opening(opening, message.data.nbytes):
-                return False
-            message.head = None
-        before = message.sent
-        message.sent = self.push_fragments(message.data, before)
-        return opening is not None or message.sent > before
-
-
-def _is_sent(message: _Body) -> bool:
-    return message.head is None and message.sent == message.data.nbytes

@@ -23,7 +23,7 @@ from select import EPOLLIN, EPOLLOUT
 from pgas_transports.interface import JobInfo, TransportError
 from pgas_transports.tcp import liveness
 from pgas_transports.tcp.handshake import Callee, Caller, HandshakeError, Step
-from pgas_transports.tcp.link import Link, Shared
+from pgas_transports.tcp.link import Link, Links
 from pgas_transports.tcp.watcher import Alarm
 
 MOST_STRANGERS = 64
@@ -49,14 +49,14 @@ class Contact:
 class Connections:
     """Everything about connections until they are trusted."""
 
-    def __init__(self, job: JobInfo, shared: Shared, listener: socket.socket, key: bytes) -> None:
+    def __init__(self, job: JobInfo, links: Links, listener: socket.socket, key: bytes) -> None:
         self._job = job
-        self._shared = shared
-        self._watcher = shared.watcher
+        self._links = links
+        self._watcher = links.watcher
         self._listener = listener
         self._key = key
         self._contacts: dict[int, Contact] = {}
-        self._links: dict[tuple[int, int], Link] = {}
+        self._by_lane: dict[tuple[int, int], Link] = {}
         self._handshakes: dict[Link, socket.socket] = {}
         self._answered: set[Link] = set()
         self._strangers: dict[socket.socket, float] = {}  # With when each came, oldest first.
@@ -73,14 +73,14 @@ class Connections:
             self._alarm.set(liveness.check_interval())
 
     def open(self, peer: int, lane: int) -> Link:
-        link = self._links.get((peer, lane))
+        link = self._by_lane.get((peer, lane))
         if link is None:
             link = self._new_link(peer, lane)
             self._call(link, 1)
         return link
 
     def _new_link(self, peer: int, lane: int) -> Link:
-        link = self._links[peer, lane] = Link(peer, lane, self._shared)
+        link = self._by_lane[peer, lane] = Link(peer, lane, self._links)
         if self._leaving:
             link.leave()
         return link
@@ -141,7 +141,7 @@ class Connections:
                 _say(sock, caller.proof)
                 link.attach(self._handshakes.pop(link))
             elif step is Step.FAREWELL:
-                self._shared.left.add(link.peer)
+                self._links.left.add(link.peer)
                 self._hang_up(link)
                 link.finish()
 
@@ -151,7 +151,7 @@ class Connections:
         if contact.hosts != [host]:
             contact.hosts = [other for other in contact.hosts if other != host]
             self._call(link, attempt)
-        elif link.has_only_goodbye or link.peer in self._shared.left:
+        elif link.has_only_goodbye or link.peer in self._links.left:
             link.finish()
         else:
             hint = "; if it is running, choose a network with PGAS_INTERFACE"
@@ -195,7 +195,7 @@ class Connections:
             _say(sock, callee.refusal())
             self._turn_away(sock)
             return
-        link = self._links.get((callee.peer, callee.lane))
+        link = self._by_lane.get((callee.peer, callee.lane))
         if link is None:
             link = self._new_link(callee.peer, callee.lane)
         elif link in self._handshakes and link not in self._answered and link.peer < self._job.rank:
@@ -263,7 +263,7 @@ class Connections:
             if time.monotonic() - arrival >= interval:
                 self._turn_away(sock)
         if self._job.spans_hosts:
-            for link in list(self._shared.unfinished):
+            for link in list(self._links.unfinished):
                 sock = link.sock if link.attached else self._handshakes[link]
                 if liveness.is_silent(sock):
                     if not link.attached:
@@ -275,7 +275,7 @@ class Connections:
     def leave(self) -> None:
         """Say goodbye on every link, present and future."""
         self._leaving = True
-        for link in self._links.values():
+        for link in self._by_lane.values():
             link.leave()
 
     def stop_listening(self) -> None:
@@ -292,7 +292,7 @@ class Connections:
         self._watcher.drop(self._listener)
 
     def close(self) -> None:
-        for link in self._links.values():
+        for link in self._by_lane.values():
             link.abandon()
         self._alarm.close()
 

@@ -13,8 +13,7 @@ from pgas_transports.interface import Channel, Costs, JobInfo, Receiver, Transpo
 from pgas_transports.tcp import network
 from pgas_transports.tcp.connections import BACKLOG, Connections, Contact
 from pgas_transports.tcp.handshake import listener_key, version_mismatch
-from pgas_transports.tcp.link import Shared
-from pgas_transports.tcp.stream import poller
+from pgas_transports.tcp.link import Links
 from pgas_transports.tcp.watcher import Watcher
 
 
@@ -33,15 +32,11 @@ class TcpTransport(Transport):
         self._port: int = listener.getsockname()[1]
         self._token = os.urandom(16)
         self._watcher = Watcher()
-        self._shared = Shared(receiver, self._watcher)
+        self._links = Links(receiver, self._watcher)
         key = listener_key(job.secret, self._token)
-        self._connections = Connections(job, self._shared, listener, key)
-        self._poll = poller(
-            self._watcher.epoll, self._shared.streams, receiver.handlers, self._serve
-        )
+        self._connections = Connections(job, self._links, listener, key)
         if type(self).poll is TcpTransport.poll:
-            self.poll = self._poll  # type: ignore[method-assign]  # Spares a Python frame.
-        self._leaving = False
+            self.poll = self._links.poll  # type: ignore[method-assign]  # Spares a Python frame.
 
     @property
     def lanes(self) -> int:
@@ -76,35 +71,29 @@ class TcpTransport(Transport):
         return self._connections.open(peer, lane)
 
     def poll(self) -> bool:
-        return self._poll()
-
-    def _serve(self, fd: int, events: int) -> None:
-        self._watcher.callbacks[fd](events)
-        if self._leaving:
-            self._leave_if_finished()
+        return self._links.poll()
 
     @property
     def busy(self) -> bool:
-        return self._leaving or bool(self._shared.backlogged)
+        return self._links.after_events is not None or bool(self._links.backlogged)
 
     def fileno(self) -> int:
         return self._watcher.epoll.fileno()
 
     def shutdown(self) -> None:
-        self._leaving = True
+        self._links.after_events = self._leave_if_finished
         self._connections.leave()
         self._leave_if_finished()
 
     def _leave_if_finished(self) -> None:
         # Until then the listener is needed: a peer's call may win over one of ours.
-        if not self._shared.unfinished:
-            self._leaving = False
+        if not self._links.unfinished:
+            self._links.after_events = None
             self._connections.stop_listening()
 
     def close(self) -> None:
-        self._leaving = False
+        self._links.after_events = None
         self._connections.close()
-        self._shared.streams.clear()
         self._watcher.close()
 
 

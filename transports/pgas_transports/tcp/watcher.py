@@ -18,10 +18,10 @@ class Watcher:
 
     def __init__(self) -> None:
         self.epoll = select.epoll()
-        self.callbacks: dict[int, Callable[[int], None]] = {}
+        self.callbacks: dict[int, Callable[[int], object]] = {}
         self._sockets: set[socket.socket] = set()
 
-    def watch(self, sock: socket.socket, events: int, callback: Callable[[int], None]) -> None:
+    def watch(self, sock: socket.socket, events: int, callback: Callable[[int], object]) -> None:
         """Call `callback(events)` when `sock` is ready, in place of any earlier arrangement."""
         if sock in self._sockets:
             self.epoll.modify(sock, events)
@@ -34,8 +34,7 @@ class Watcher:
         """Stop watching `sock`, and close it."""
         if sock in self._sockets:
             self._sockets.remove(sock)
-            # An event for it may be further down the list that is being served.
-            self.callbacks[sock.fileno()] = _ignore
+            del self.callbacks[sock.fileno()]
             self.epoll.unregister(sock)
         sock.close()
 
@@ -45,10 +44,6 @@ class Watcher:
             self._sockets.pop().close()
         self.callbacks.clear()
         self.epoll.close()
-
-
-def _ignore(events: int) -> None:
-    pass
 
 
 class Alarm:
