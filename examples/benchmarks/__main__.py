@@ -38,7 +38,7 @@ def parse(rows: Sequence[Row]) -> argparse.Namespace:
     add("--json", type=Path, metavar="FILE", help="save the results")
     add("--plot", type=Path, metavar="FILE", help="draw every row's ratio (matplotlib)")
     add("--list", action="store_true", help="list the chosen rows, and time nothing")
-    add("--quick", action="store_true", help="one brief round at small sizes, to see it work")
+    add("--quick", action="store_true", help="one brief round of small jobs, to see it work")
     add("--no-mpi", action="store_true", help="leave out the peers in mpi4py")
     args = parser.parse_args()
 
@@ -66,6 +66,7 @@ def parse(rows: Sequence[Row]) -> argparse.Namespace:
         if {row.section, "all"} & set(args.section)
         and only.search(f"{row.family}: {row.name}")
         and any(runs_on(row, transport) for transport in args.transport)
+        and not (args.quick and row.job.ranks > 4)
     ]
     if not args.rows:
         parser.error(

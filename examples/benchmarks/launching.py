@@ -11,7 +11,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from forms import Job, Row
 
@@ -73,18 +73,19 @@ class Launcher:
         names = [(row.family, row.name) for row in rows]
         while names:
             found, failure = self._attempt(job, transport, names)
-            answers.update(zip(names, found, strict=False))
+            answers.update(zip(names, found or [], strict=False))
+            left = [] if found is None else names[len(found) :]
             if failure is not None:
                 self.failed = True
-                where = ": ".join(names[len(found)]) if names[len(found) :] else "the job's end"
+                where = ": ".join(left[0]) if left else "starting or ending the job"
                 print(f"FAILED on {transport}, {where}\n{failure}", file=sys.stderr)
-            # A job that fails at once may well be one that cannot start.
-            names = names[len(found) + 1 :] if found else []
+            names = left[1:]
         return answers
 
     def _attempt(
         self, job: Job, transport: str, names: Sequence[tuple[str, str]]
-    ) -> tuple[list[Any], str | None]:
+    ) -> tuple[list[Answer] | None, str | None]:
+        """The first rows' answers, or None if the job did not start, and how it failed."""
         # Settings in the caller's shell would make the jobs differ from what the rows say.
         env = {name: value for name, value in os.environ.items() if not name.startswith("PGAS_")}
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(HERE.parent), env.get("PYTHONPATH")]))
@@ -92,21 +93,18 @@ class Launcher:
         env |= {"PGAS_TRANSPORT": transport, "BENCHMARK_LAUNCHED": str(time.monotonic())}
         env.update(variable.split("=", 1) for variable in job.variables)
 
+        mpi = self.mpi if self.mpi and self.mpi.carries(transport) else None
         command = pgas_command(job) if job.ranks else [sys.executable]
-        if (
-            job.ranks
-            and self.mpi
-            and self.mpi.carries(transport)
-            and (job.mpi or transport == "mpi")
-        ):
-            command = self.mpi.command(job, transport)
+        if mpi and job.ranks and (job.mpi or transport == "mpi"):
+            command = mpi.command(job, transport)
             env["BENCHMARK_WITH_MPI"] = "1"
         with tempfile.TemporaryDirectory() as folder:
             orders, answers = Path(folder, "orders.json"), Path(folder, "answers.jsonl")
-            options = self._options | {"transport": transport}
+            options = self._options | {"transport": transport, "has_mpi": bool(mpi)}
             orders.write_text(json.dumps({"rows": names, "options": options}))
-            answers.touch()
             failure = _launch([*command, HERE / "worker.py", orders, answers], env, job.cores)
+            if not answers.exists():
+                return None, failure
             return [json.loads(line) for line in answers.read_text().splitlines()], failure
 
 

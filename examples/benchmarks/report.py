@@ -43,8 +43,10 @@ class Result:
         if not self.times_with_stats:
             return 0
         # The two come from different jobs. The peer ran in both, and shows how the machine drifted.
-        peer = self.peer
-        drift = self.times_with_stats[peer] / self.times[peer] if peer else 1
+        peer = self.peer or ""
+        drift = (
+            self.times_with_stats[peer] / self.times[peer] if peer in self.times_with_stats else 1
+        )
         return self.times_with_stats["pgas"] / self.times["pgas"] / drift
 
     def as_json(self) -> dict[str, Any]:

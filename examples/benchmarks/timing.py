@@ -7,7 +7,7 @@ favours neither. Every side pays for one Python call a step, which pulls small r
 import inspect
 import os
 import statistics
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncGenerator, Callable
 from contextlib import AsyncExitStack
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -25,7 +25,7 @@ if TYPE_CHECKING or WITH_MPI:
 else:
     MPI = comm = None
 
-__all__ = ["MPI", "WITH_MPI", "Bench", "Side", "Sides", "Step", "comm", "on_all", "on_first"]
+__all__ = ["MPI", "Bench", "Side", "Sides", "Step", "comm", "on_all", "on_first"]
 
 Step = Callable[[], Any]
 """Does the job once. What it returns is awaited, if it can be."""
@@ -39,7 +39,7 @@ class Side(NamedTuple):
     """Makes what must equal `Bench.expected` from the step's value. None if this rank has none."""
 
 
-Sides = AsyncIterator[Side]
+Sides = AsyncGenerator[Side, None]
 """What a form yields: the side named `pgas`, then its peers."""
 
 
@@ -65,8 +65,8 @@ class Bench:
     expected: object
     """The form sets this: the result that each side must give on this rank."""
 
-    def __init__(self, transport: str, rounds: int, quick: bool) -> None:
-        self.transport, self.rounds, self.quick = transport, rounds, quick
+    def __init__(self, transport: str, rounds: int, quick: bool, has_mpi: bool) -> None:
+        self.transport, self.rounds, self.quick, self.has_mpi = transport, rounds, quick, has_mpi
         self.me = _rank()
         self.cleanup = AsyncExitStack()
         self.times: dict[str, float] = {}
@@ -103,10 +103,12 @@ class _Loop:
             np.testing.assert_equal(self.side.result(value), expected, message)
 
     async def calibrate(self, seconds: float) -> None:
-        # The quicker of two, since one stall would leave the samples far too short.
-        while (elapsed := await self.sample()) < seconds / 20 or (
-            elapsed < 5 * seconds and (elapsed := min(elapsed, await self.sample())) < seconds / 20
-        ):
+        while True:
+            elapsed = await self.sample()
+            if seconds / 20 <= elapsed < 5 * seconds:  # One stall would leave the samples short.
+                elapsed = min(elapsed, await self.sample())
+            if elapsed >= seconds / 20:
+                break
             self.repeats *= 4
         self.repeats = max(round(self.repeats * seconds / elapsed), 1)
 

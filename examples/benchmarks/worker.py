@@ -9,24 +9,26 @@ from typing import Any
 
 import trio
 from forms import Row, find_row
-from timing import WITH_MPI, Bench
+from timing import Bench
 
 import pgas
 
 
 async def measure(row: Row, bench: Bench) -> None:
     async with bench.cleanup:
-        if not inspect.isasyncgenfunction(row.run):
-            await row.run(bench, **row.arguments)
+        made = row.run(bench, **row.arguments)
+        if inspect.isawaitable(made):
+            await made
             return
-        async with aclosing(row.run(bench, **row.arguments)) as made:
+        async with aclosing(made):
             sides = [await anext(made)]
-            if WITH_MPI or not row.job.mpi:
+            if bench.has_mpi or not row.job.mpi:
                 sides += [side async for side in made]
         await bench.compare(sides)
 
 
 async def main(rows: list[Row], options: dict[str, Any], answers: Path) -> None:
+    answers.touch()  # Says that the job has started.
     for row in rows:
         bench = Bench(**options)
         await measure(row, bench)

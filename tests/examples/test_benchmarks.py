@@ -35,7 +35,7 @@ def quick_run(tmp_path, *options, command=BENCHMARKS):
 
 
 def test_a_quick_run_measures_every_row(tmp_path):
-    listed = run_command([*BENCHMARKS, "--section", "all", "--list"]).succeeded().stdout
+    listed = run_command([*BENCHMARKS, "--quick", "--section", "all", "--list"]).succeeded().stdout
     finished, rows = quick_run(tmp_path, "--section", "all", "--no-mpi")
     assert finished.status == 0, finished.stderr
 

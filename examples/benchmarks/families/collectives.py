@@ -217,16 +217,41 @@ async def all_to_all(bench: Bench, make: Maker) -> Sides:
         yield peer
 
 
-@form("sub-team reduce_all, {make}", make=SMALL)
-async def on_a_team(bench: Bench, make: Maker) -> Sides:
+async def _team(bench: Bench) -> pgas.Team:
     """Both ranks in reverse order, so that there is a message and ranks need translating."""
-    value, bench.expected = make(bench.me), make(0) + make(1)
     team = await pgas.world().split(0, -bench.me)
     assert team is not None
     bench.cleanup.callback(team.destroy)
     await pgas.quiesce()
-    yield on_all("pgas", lambda: pgas.reduce_all(value, team=team))
+    return team
+
+
+def _communicator(bench: Bench) -> Any:
     part = comm.Split(0, -bench.me)
     bench.cleanup.callback(part.Free)
+    return part
+
+
+@form("sub-team barrier")
+async def team_barrier(bench: Bench) -> Sides:
+    team, bench.expected = await _team(bench), None
+    yield on_all("pgas", lambda: pgas.barrier(team=team))
+    part = _communicator(bench)
+    yield on_all("Barrier", lambda: part.Barrier())
+
+
+@form("sub-team broadcast, an object")
+async def team_broadcast(bench: Bench) -> Sides:
+    team, value, bench.expected = await _team(bench), {"rank": bench.me}, {"rank": 1}
+    yield on_all("pgas", lambda: pgas.broadcast(value, team=team))
+    part = _communicator(bench)
+    yield on_all("bcast", lambda: part.bcast(value))
+
+
+@form("sub-team reduce_all, {make}", make=SMALL)
+async def team_reduce_all(bench: Bench, make: Maker) -> Sides:
+    team, value, bench.expected = await _team(bench), make(bench.me), make(0) + make(1)
+    yield on_all("pgas", lambda: pgas.reduce_all(value, team=team))
+    part = _communicator(bench)
     for peer in _peers(value, lambda: part.allreduce(value), "Allreduce", part.Allreduce):
         yield peer

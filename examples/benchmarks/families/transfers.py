@@ -15,7 +15,7 @@ from memory import (
     shared,
     window,
 )
-from timing import MPI, Bench, Sides, on_first
+from timing import MPI, Bench, Sides, comm, on_first
 
 import pgas
 
@@ -122,11 +122,14 @@ async def get_converted(bench: Bench) -> Sides:
         theirs[:] = buffer
         return theirs
 
+    def ask() -> Array:
+        comm.Send(NOTHING, 1)
+        comm.Recv(buffer, 1)
+        theirs[:] = buffer
+        return theirs
+
     if bench.transport == "tcp":
-        reply = np.zeros_like(data)
-        side = send_and_reply(lambda: NOTHING, NOTHING, lambda: data, lambda: reply)
-        ask: Any = side.step
-        yield side if bench.me else side._replace(step=lambda: ask().astype(np.float64))
+        yield on_first("Send and reply", ask, lambda: (comm.Recv(NOTHING, 0), comm.Send(data, 0)))
     else:
         yield on_first("Get", get)
 
