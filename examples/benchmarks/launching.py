@@ -91,7 +91,7 @@ class Launcher:
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(HERE.parent), env.get("PYTHONPATH")]))
         env.setdefault("OMP_NUM_THREADS", "1")
         env |= {"PGAS_TRANSPORT": transport, "BENCHMARK_LAUNCHED": str(time.monotonic())}
-        env.update(variable.split("=", 1) for variable in job.variables)
+        env.update(variable.partition("=")[::2] for variable in job.variables)
 
         mpi = self.mpi if self.mpi and self.mpi.carries(transport) else None
         command = pgas_command(job) if job.ranks else [sys.executable]
@@ -118,6 +118,7 @@ def _launch(command: list[str | Path], env: dict[str, str], cores: int | None) -
         stderr=subprocess.STDOUT,
         text=True,
         env=env,
+        cwd=HERE,  # In a checkout, `-m pgas` would run that copy and not the installed one.
         preexec_fn=lambda: os.sched_setaffinity(0, allowed[:cores]),
     ) as process:
         try:

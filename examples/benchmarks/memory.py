@@ -54,12 +54,16 @@ def send_and_reply(
         comm.Recv(reply := out(), 1)
         return reply
 
+    return on_first("Send and reply", ask, replying(inbox, handle), read)
+
+
+def replying(inbox: Array, handle: Callable[[], Array | None]) -> Step:
     def serve() -> None:
         comm.Recv(inbox, 0)
         reply = handle()
         comm.Send(NOTHING if reply is None else reply, 0)
 
-    return on_first("Send and reply", ask, serve, read)
+    return serve
 
 
 def counting(count: int, start: int = 1, dtype: DTypeLike = np.float64) -> Array:

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from report import Result, grouped
 
 QUICKER, SLOWER = "#2166ac", "#d6402b"
-ROWS_IN_A_COLUMN = 64
+ROWS_IN_A_COLUMN = 72
 
 
 def plot(path: Path, results: Sequence[Result]) -> None:
@@ -20,8 +20,8 @@ def plot(path: Path, results: Sequence[Result]) -> None:
     columns = -(-len(lines) // ROWS_IN_A_COLUMN)
     height = -(-len(lines) // columns)
     reach = 1.2 * max(2, *(max(r.ratio, 1 / r.ratio) for r in results))
-    ticks = [tick for tick in (1 / 64, 1 / 16, 1 / 4, 1, 4, 16, 64) if 1 / reach < tick < reach]
-    ticks = ticks if reach > 4 else [1 / 2, 1, 2]
+    base = 2 if reach < 8 else 4
+    ticks = [base**power for power in range(-2, 3) if base ** abs(power) < reach]
 
     size = max(columns * (2.4 + 1.5 * len(transports)), 8), 1.3 + 0.14 * height
     figure = Figure(figsize=size, dpi=110, layout="constrained")
@@ -50,9 +50,9 @@ def plot(path: Path, results: Sequence[Result]) -> None:
             axes.axvline(1, color="black", linewidth=0.6)
 
     means = [
-        f"{transport} {geometric_mean(ratios):.2f} (worst {max(ratios):.2f})"
+        f"{transport} {geometric_mean(wide):.2f} (worst {max(wide):.2f})"
         for transport, rows in transports.items()
-        if (ratios := [row.ratio for row in rows if row.section == "wide"])
+        if (wide := [row.ratio for row in rows if row.section == "wide"])
     ]
     title = "Time in pgas over time in its peer: blue is quicker, red is slower"
     figure.suptitle(title + (f"\nGeometric means: {', '.join(means)}" if means else ""), size=11)

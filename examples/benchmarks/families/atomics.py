@@ -149,15 +149,14 @@ async def add_at(bench: Bench, name: str, count: int) -> Sides:
         np.add.at(memory, inbox[0], inbox[1])
         return old
 
-    if bench.transport == "tcp":
-        yield send_and_reply(
-            lambda: np.concatenate((indices, values)),
-            inbox,
-            handle,
-            lambda: np.empty(size, int),
-            reader(memory),
-        )
-    else:
-        yield on_first(
-            "Get_accumulate" if fetches else "Accumulate", accumulate, read=reader(theirs)
-        )
+    if bench.transport != "tcp":
+        verb = "Get_accumulate" if fetches else "Accumulate"
+        yield on_first(verb, accumulate, read=reader(theirs))
+    # On any transport, since a large datatype costs more than sending the indices.
+    yield send_and_reply(
+        lambda: np.concatenate((indices, values)),
+        inbox,
+        handle,
+        lambda: np.empty(size, int),
+        reader(memory),
+    )

@@ -67,7 +67,7 @@ async def broadcast(bench: Bench, make: Maker) -> Sides:
         yield on_all("bcast", lambda: comm.bcast(value))
     buffer = np.array([value]) if np.isscalar(value) else value
 
-    def of_array() -> Array:
+    def of_array() -> Any:
         comm.Bcast(result := value if root else np.empty_like(value))
         return result
 
@@ -219,7 +219,7 @@ async def all_to_all(bench: Bench, make: Maker) -> Sides:
 
 async def _team(bench: Bench) -> pgas.Team:
     """Both ranks in reverse order, so that there is a message and ranks need translating."""
-    team = await pgas.world().split(0, -bench.me)
+    team: pgas.Team | None = await pgas.world().split(0, -bench.me)
     assert team is not None
     bench.cleanup.callback(team.destroy)
     await pgas.quiesce()

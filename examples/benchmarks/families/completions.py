@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from forms import form
-from memory import NOTHING, Array, counting, send_and_reply, shared, window
+from memory import NOTHING, Array, counting, replying, send_and_reply, shared, window
 from timing import MPI, Bench, Sides, comm, on_first
 
 import pgas
@@ -19,12 +19,13 @@ async def _two_futures(data: Array, there: GlobalPtr) -> None:
 
 
 def _promise(data: Array, there: GlobalPtr) -> Awaitable[object]:
-    pgas.rput(data, there, cx=operation_cx.as_promise(promise := pgas.Promise()))
+    promise: pgas.Promise[None] = pgas.Promise()
+    pgas.rput(data, there, cx=operation_cx.as_promise(promise))
     return promise.finalize()
 
 
 def _lpc(data: Array, there: GlobalPtr) -> Awaitable[object]:
-    promise = pgas.Promise()
+    promise: pgas.Promise[None] = pgas.Promise()
     pgas.rput(data, there, cx=operation_cx.as_lpc(pgas.current_persona(), promise.fulfill_result))
     return promise.get_future()
 
@@ -104,7 +105,7 @@ async def get_then(bench: Bench) -> Sides:
 
     if bench.transport == "tcp":
         reply = np.zeros(1)
-        yield on_first("Send and reply", ask, lambda: (comm.Recv(NOTHING, 0), comm.Send(data, 0)))
+        yield on_first("Send and reply", ask, replying(NOTHING, lambda: data))
     else:
         yield on_first("Get", get)
 
@@ -114,7 +115,8 @@ MANY = 32
 
 
 def _one_promise(pairs: Pairs) -> Awaitable[object]:
-    cx = operation_cx.as_promise(promise := pgas.Promise())
+    promise: pgas.Promise[None] = pgas.Promise()
+    cx = operation_cx.as_promise(promise)
     for data, there in pairs:
         pgas.rput(data, there, cx=cx)
     return promise.finalize()

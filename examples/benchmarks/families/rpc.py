@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from forms import SIZES, form
-from memory import counting, send_and_reply, shared
+from memory import counting, replying, send_and_reply, shared
 from timing import Bench, Side, Sides, comm, on_first
 
 import pgas
@@ -74,6 +74,16 @@ async def values(bench: Bench, value: object) -> Sides:
     bench.expected = value
     yield on_first("pgas", lambda: pgas.rpc(1, echo, value))
     yield pickled(echo, value)
+    if isinstance(value, np.generic):  # It is slow to pickle.
+        source, reply = np.zeros((2, 1), value.dtype)
+
+        def ask() -> Any:
+            source[0] = value
+            comm.Send(source, 1)
+            comm.Recv(reply, 1)
+            return reply[0]
+
+        yield on_first("Send and reply", ask, replying(reply, lambda: reply))
 
 
 @form("rpc echo, {size}", size=SIZES)

@@ -1,6 +1,7 @@
 """Puts and gets of scattered elements and runs, from rank 0 to rank 1.
 
 A program seldom uses the same ones twice, so the timed step makes the view or MPI's datatype.
+A large datatype costs more than sending the indices, so that is a peer on every transport.
 """
 
 from collections.abc import Callable
@@ -77,7 +78,6 @@ async def put_runs(bench: Bench, kind: str, count: int) -> Sides:
 
     if bench.transport != "tcp":
         yield on_first("Put", put, read=lambda: theirs)
-        return
     parts = runs.request, data.view(np.intp)
     inbox = np.zeros_like(np.concatenate(parts))
     request, values = inbox[: -len(data)], inbox[-len(data) :].view(np.float64)
@@ -106,7 +106,6 @@ async def get_runs(bench: Bench, kind: str, count: int) -> Sides:
 
     if bench.transport != "tcp":
         yield on_first("Get", get)
-        return
     inbox = np.zeros_like(runs.request)
     yield send_and_reply(
         lambda: runs.request, inbox, lambda: whole[runs.expand(inbox)], lambda: np.empty(size)

@@ -10,9 +10,23 @@ from timing import MPI, Bench, Sides, comm, on_all
 import pgas
 
 
-@form("halo exchange, {axis} of {side:,}", axis={"rows": 0, "columns": 1}, side=[64, 1024])
-async def halo(bench: Bench, axis: int, side: int) -> Sides:
-    """Each rank's edge goes to the other's halo."""
+class Halos:
+    """How many this rank has sent, and how many have landed on it."""
+
+    sent = landed = 0
+
+
+def _land() -> None:
+    Halos.landed += 1
+
+
+AXES = {"rows": 0, "columns": 1}
+
+
+@form("halo exchange, {axis} of {side:,}, signalled", axis=AXES, side=[256], signalled=[True])
+@form("halo exchange, {axis} of {side:,}", axis=AXES, side=[64, 1024])
+async def halo(bench: Bench, axis: int, side: int, signalled: bool = False) -> Sides:
+    """Each rank's edge goes to the other's halo. A barrier or a remote RPC says that it has."""
     other = 1 - bench.me
     edge, halo = (np.s_[:, -2], np.s_[:, 0]) if axis else (np.s_[-2], np.s_[0])
     grid = counting(side * side, bench.me).reshape(side, side)
@@ -24,7 +38,12 @@ async def halo(bench: Bench, axis: int, side: int) -> Sides:
         pgas.rput(source, there)
         return pgas.barrier()
 
-    yield on_all("pgas", exchange, lambda: ours[halo])
+    def signal() -> Any:
+        pgas.rput(source, there, cx=pgas.remote_cx.as_rpc(_land))
+        Halos.sent += 1
+        return pgas.until(lambda: Halos.landed >= Halos.sent)
+
+    yield on_all("pgas", signal if signalled else exchange, lambda: ours[halo])
     leaving, coming = grid[edge], grid[halo]
     packed, inbox = np.zeros((2, side))
 

@@ -11,6 +11,7 @@ from memory import (
     NOTHING,
     Array,
     counting,
+    replying,
     send_and_reply,
     shared,
     window,
@@ -129,7 +130,7 @@ async def get_converted(bench: Bench) -> Sides:
         return theirs
 
     if bench.transport == "tcp":
-        yield on_first("Send and reply", ask, lambda: (comm.Recv(NOTHING, 0), comm.Send(data, 0)))
+        yield on_first("Send and reply", ask, replying(NOTHING, lambda: data))
     else:
         yield on_first("Get", get)
 
@@ -179,15 +180,15 @@ async def put_slice(bench: Bench, selection: Selection) -> Sides:
         win.Put(data, 1, target)
         win.Flush(1)
 
-    if bench.transport == "tcp" and whole[key].flags.c_contiguous:
-        yield send_and_reply(lambda: data, whole[key], read=lambda: whole)
-    elif bench.transport == "tcp":
+    if bench.transport != "tcp":
+        yield on_first("Put", put, read=lambda: theirs)
+    if not whole[key].flags.c_contiguous:  # On any transport, as numpy packs faster than MPI.
         inbox = np.zeros_like(data)
         yield send_and_reply(
             lambda: data, inbox, lambda: whole.__setitem__(key, inbox), read=lambda: whole
         )
-    else:
-        yield on_first("Put", put, read=lambda: theirs)
+    elif bench.transport == "tcp":
+        yield send_and_reply(lambda: data, whole[key], read=lambda: whole)
 
 
 @form("rget, {selection}", selection=SLICES)
