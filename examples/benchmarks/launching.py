@@ -111,16 +111,18 @@ class Launcher:
 def _launch(command: list[str | Path], env: dict[str, str], cores: int | None) -> str | None:
     """What the job printed, if it failed."""
     allowed = sorted(os.sched_getaffinity(0))
-    with subprocess.Popen(
-        command,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        env=env,
-        cwd=HERE,  # In a checkout, `-m pgas` would run that copy and not the installed one.
-        preexec_fn=lambda: os.sched_setaffinity(0, allowed[:cores]),
-    ) as process:
+    with (
+        subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            env=env,
+            cwd=HERE,  # Or `-m pgas` might run the copy in a checkout.
+            preexec_fn=lambda: os.sched_setaffinity(0, allowed[:cores]),
+        ) as process
+    ):
         try:
             output, _ = process.communicate(timeout=DEADLINE)
         except subprocess.TimeoutExpired:
