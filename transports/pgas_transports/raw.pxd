@@ -27,6 +27,7 @@ cpdef bint is_number(dtype) except -1
 cpdef empty(shape, dtype)
 cpdef cast(a, dtype)
 cpdef view(memory, Py_ssize_t offset, shape, tuple strides, dtype)
+cpdef broadcast(a, tuple shape)
 cpdef exact(value, dtype)
 cpdef exact_list(values, dtype)
 

@@ -75,6 +75,14 @@ def view(
         raise ValueError(f"an array at offset {offset} is outside its memory: {error}") from None
 
 
+def broadcast(a: Array, shape: Shape) -> Array | None:
+    """A read-only view of `a`, stretched as an assignment to that shape would; None if none is."""
+    try:
+        return np.broadcast_to(a.squeeze(tuple(range(a.ndim - len(shape)))), shape)
+    except ValueError:
+        return None
+
+
 def exact(value: object, dtype: DType) -> Array | None:
     """A number as a 0-d array if it plainly fits. None leaves the question open."""
     return np.array(value, dtype) if dtype.isnative and _fits(value, dtype) else None

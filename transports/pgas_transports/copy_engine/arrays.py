@@ -10,27 +10,11 @@ from numpy.typing import NDArray
 Memory: TypeAlias = NDArray[np.uint8]
 Array: TypeAlias = NDArray[Any]
 
-WORD_SIZES = frozenset({1, 2, 4, 8})
-
 
 @functools.lru_cache(maxsize=256)
 def opaque(itemsize: int) -> np.dtype[Any]:
     """The fastest dtype that numpy copies bit for bit."""
-    return np.dtype(f"u{itemsize}" if itemsize in WORD_SIZES else f"V{itemsize}")
-
-
-def assign(dest: Array, src: Array) -> None:
-    """Copies between arrays of one dtype and size in C order, as if `src` were read first."""
-    # numpy's own overlap handling is wrong for 1-D arrays whose strides differ.
-    dense = dest.flags.c_contiguous
-    if not (dense and src.flags.c_contiguous) and np.may_share_memory(dest, src):
-        src = src.copy()
-    if dest.shape != src.shape:
-        if dense or dest.ndim == 1:  # these take any shape without a copy
-            dest = dest.reshape(src.shape)
-        else:
-            src = src.reshape(dest.shape)
-    dest[...] = src
+    return np.dtype(f"u{itemsize}" if itemsize in (1, 2, 4, 8) else f"V{itemsize}")
 
 
 def as_bytes(array: Array) -> memoryview:

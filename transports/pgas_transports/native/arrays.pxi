@@ -275,6 +275,27 @@ cpdef view(memory, Py_ssize_t offset, shape, tuple strides, dtype):
     return result
 
 
+cpdef broadcast(a, tuple shape):
+    cdef Axes axes
+    cdef cnp.ndarray array = as_array(a)
+    cdef int axis, place, count = read_axes(shape, axes.shape)
+    for place in range(count):
+        axes.strides[place] = 0
+    for axis in range(cnp.PyArray_NDIM(array)):
+        place = axis + count - cnp.PyArray_NDIM(array)
+        if cnp.PyArray_DIM(array, axis) != 1:
+            if place < 0 or cnp.PyArray_DIM(array, axis) != axes.shape[place]:
+                return None
+            axes.strides[place] = cnp.PyArray_STRIDE(array, axis)
+    Py_INCREF(array.descr)
+    result = PyArray_NewFromDescr(
+        &PyArray_Type, array.descr, count, <cnp.npy_intp *>axes.shape,
+        <cnp.npy_intp *>axes.strides, cnp.PyArray_DATA(array), 0, NULL,
+    )
+    cnp.set_array_base(<cnp.ndarray>result, array)
+    return result
+
+
 cdef bint put_integer(char *to, int64_t n, char kind, Py_ssize_t size) noexcept:
     cdef int bits = 1 if kind == b"b" else 8 * size - (kind == b"i")
     if (n < 0 and kind != b"i") or (bits < 63 and (~n if n < 0 else n) >> bits):
