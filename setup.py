@@ -26,7 +26,7 @@ def extension(name: str, sources: list[str]) -> Extension:
             ("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION"),
             ("CYTHON_USE_TYPE_SPECS", "1"),  # Lets a class name `pgas` as its module.
         ],
-        extra_compile_args=["-O2", "-g0", "-fvisibility=hidden"],
+        extra_compile_args=["-O2", "-g0", "-Wno-array-bounds", "-fvisibility=hidden"],
         optional=True,  # Without a compiler, pgas still runs, over TCP.
     )
 
@@ -47,7 +47,12 @@ def compiled() -> list[Extension]:
         nthreads=CORES,
         quiet=True,
         # Annotations are for mypy: as C types, they would refuse arguments before our checks do.
-        compiler_directives={"language_level": 3, "annotation_typing": False, "auto_pickle": False},
+        compiler_directives={
+            "language_level": 3,
+            "annotation_typing": False,
+            "auto_pickle": False,
+            "nonecheck": True,
+        },
     )
     for module in found:
         module.optional = True  # `cythonize` does not pass it on.
@@ -60,7 +65,6 @@ if __name__ == "__main__":  # `cythonize` may start processes that import this f
         package_dir={"pgas": "pgas", "pgas_transports": "transports/pgas_transports"},
         ext_modules=[
             extension("pgas_transports._native", sorted(glob(f"{NATIVE}/*.c"))),
-            extension("pgas._fastpath._native", sorted(glob("pgas/_fastpath/*.c"))),
             *compiled(),
         ],
         options={"build_ext": {"parallel": CORES}},

@@ -19,7 +19,8 @@ _HOMES = {
         "SharedHeapError",
     ),
     "_async.completions": ("operation_cx", "remote_cx", "source_cx"),
-    "_async.future": ("Future", "make_future", "when_all"),
+    "_async.future": ("Future", "make_future"),
+    "_async.combinators": ("when_all",),
     "_async.persona": (
         "Persona",
         "current_persona",
@@ -64,12 +65,12 @@ _HOMES = {
 
 if _typing.TYPE_CHECKING:
     from . import atomic as atomic
+    from ._async.combinators import when_all as when_all
     from ._async.completions import operation_cx as operation_cx
     from ._async.completions import remote_cx as remote_cx
     from ._async.completions import source_cx as source_cx
     from ._async.future import Future as Future
     from ._async.future import make_future as make_future
-    from ._async.future import when_all as when_all
     from ._async.persona import Persona as Persona
     from ._async.persona import current_persona as current_persona
     from ._async.persona import in_progress as in_progress
@@ -139,7 +140,7 @@ else:
         for home, names in _HOMES.items():
             if name in names:
                 value = getattr(__import__(f"pgas.{home}", fromlist=[name]), name)
-                if callable(value):
+                if callable(value) and value.__module__ != __name__:
                     value.__module__ = __name__
                 globals()[name] = value
                 return value

@@ -3,67 +3,110 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 from .persona import Persona, require_callable, require_plain_function
 from .promise import Promise
 
-Event = Literal["source", "operation", "remote"]
-Means = Literal["future", "promise", "lpc", "buffered", "blocking", "rpc"]
+# Events, as bits.
+SOURCE = 1
+OPERATION = 2
+REMOTE = 4
+EVENT_NAMES = {SOURCE: "source", OPERATION: "operation", REMOTE: "remote"}
 
 
-class Request(NamedTuple):
-    event: Event
-    means: Means
-    eager: bool = False
-    target: Any = None
-    """A promise; an LPC's persona and function; or an RPC's function and arguments."""
+class Request:
+    """One way to hear of one event."""
+
+    def __init__(self, event: int, means: str, eager: bool, target: Any) -> None:
+        self.event = event
+        self.means = means
+        self.eager = eager
+        self.target = target
+        """A promise; an LPC's persona and function; or an RPC's function and arguments."""
+        self.is_future = means == "future"
+        self.is_promise = means == "promise"
+        self.is_lpc = means == "lpc"
 
     def __repr__(self) -> str:
-        arguments = "" if self.target is None else "..."
-        return f"{self.event}_cx.as_{'eager_' if self.eager else ''}{self.means}({arguments})"
+        method = f"as_{'eager_' if self.eager else ''}{self.means}"
+        return f"{EVENT_NAMES[self.event]}_cx.{method}({'' if self.target is None else '...'})"
 
 
 class Completions:
-    """What an operation's `cx` takes: one completion, or several joined by `|`. Immutable."""
+    """What an operation's `cx` takes: one completion, or several joined by `|`. Immutable.
 
-    __slots__ = ("_requests",)
+    What it asks for is worked out here, once, for every operation that is given it.
+    """
 
-    def __init__(self, *requests: Request) -> None:
-        self._requests = requests
+    _requests: tuple[Request, ...]
+    _listeners: tuple[Request, ...]
+    """The requests for a future, a promise or an LPC."""
+    _remote: tuple[tuple[Callable[..., object], tuple[Any, ...]], ...]
+    """The function and arguments of each remote completion."""
+    _events: int
+    _buffered: bool
+    _blocking: bool
+    """Whether the source must be free when the call returns. `_buffered` implies it."""
 
     def __or__(self, other: Completions) -> Completions:
         if not isinstance(other, Completions):
             return NotImplemented
-        return Completions(*self._requests, *other._requests)
+        return _joined(self, other)
 
     def __repr__(self) -> str:
         return " | ".join(map(repr, self._requests))
 
 
+def _joined(first: Completions, second: Completions) -> Completions:
+    cx: Completions = Completions.__new__(Completions)
+    cx._requests = first._requests + second._requests
+    cx._listeners = first._listeners + second._listeners
+    cx._remote = first._remote + second._remote
+    cx._events = first._events | second._events
+    cx._buffered = first._buffered or second._buffered
+    cx._blocking = first._blocking or second._blocking
+    return cx
+
+
+def _one(event: int, means: str, eager: bool, target: Any) -> Completions:
+    request = Request(event, means, eager, target)
+    cx: Completions = Completions.__new__(Completions)
+    cx._requests = (request,)
+    cx._buffered = means == "buffered"
+    cx._blocking = cx._buffered or means == "blocking"
+    cx._listeners = () if cx._blocking or event == REMOTE else cx._requests
+    cx._remote = (target,) if event == REMOTE else ()
+    cx._events = event
+    return cx
+
+
 class _LocalEvent:
     """The ways to be told of an event on the rank that started the operation."""
 
-    _event: Event
+    def __init__(self, event: int) -> None:
+        self._event = event
+        self._future = _one(event, "future", False, None)
+        self._eager_future = _one(event, "future", True, None)
 
     def __repr__(self) -> str:
-        return f"pgas.{self._event}_cx"
+        return f"pgas.{EVENT_NAMES[self._event]}_cx"
 
     def as_future(self) -> Completions:
         """The call returns a future, ready no sooner than the next user-level progress."""
-        return Completions(Request(self._event, "future"))
+        return self._future
 
     def as_eager_future(self) -> Completions:
         """As `as_future`, but the future may be ready when the call returns."""
-        return Completions(Request(self._event, "future", eager=True))
+        return self._eager_future
 
     def as_promise(self, promise: Promise[Any]) -> Completions:
         """`promise` gains a dependency in the call, and loses it at the event."""
-        return Completions(Request(self._event, "promise", False, _promise(promise)))
+        return _one(self._event, "promise", False, _promise(promise))
 
     def as_eager_promise(self, promise: Promise[Any]) -> Completions:
         """As `as_promise`, but the dependency may be gone when the call returns."""
-        return Completions(Request(self._event, "promise", True, _promise(promise)))
+        return _one(self._event, "promise", True, _promise(promise))
 
     def as_lpc(self, persona: Persona, fn: Callable[[Any], object]) -> Completions:
         """`fn(value)` runs on `persona`. The value of a source event is `None`."""
@@ -72,27 +115,23 @@ class _LocalEvent:
                 f"as_lpc takes a persona first, such as pgas.current_persona(), not {persona!r}"
             )
         require_plain_function("as_lpc", fn)
-        return Completions(Request(self._event, "lpc", False, (persona, fn)))
+        return _one(self._event, "lpc", False, (persona, fn))
 
 
 class _OperationEvent(_LocalEvent):
     """The operation is complete: the data is visible at the target, or the result has arrived."""
 
-    _event = "operation"
-
 
 class _SourceEvent(_LocalEvent):
     """The operation has finished with its source, which may now be changed."""
 
-    _event = "source"
-
     def as_buffered(self) -> Completions:
         """The source may be changed once the call returns: it is copied, if need be."""
-        return Completions(Request("source", "buffered"))
+        return _one(SOURCE, "buffered", False, None)
 
     def as_blocking(self) -> Completions:
         """The source may be changed once the call returns: the call waits, if need be."""
-        return Completions(Request("source", "blocking"))
+        return _one(SOURCE, "blocking", False, None)
 
 
 class _RemoteEvent:
@@ -104,7 +143,7 @@ class _RemoteEvent:
     def as_rpc(self, fn: Callable[..., object], *args: Any) -> Completions:
         """`fn(*args)` runs once on the target's master persona. Each operation copies `args`."""
         require_callable("as_rpc", fn)
-        return Completions(Request("remote", "rpc", False, (fn, args)))
+        return _one(REMOTE, "rpc", False, (fn, args))
 
 
 def _promise(promise: Promise[Any]) -> Promise[Any]:
@@ -113,6 +152,6 @@ def _promise(promise: Promise[Any]) -> Promise[Any]:
     return promise
 
 
-operation_cx = _OperationEvent()
-source_cx = _SourceEvent()
+operation_cx = _OperationEvent(OPERATION)
+source_cx = _SourceEvent(SOURCE)
 remote_cx = _RemoteEvent()

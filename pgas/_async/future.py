@@ -1,54 +1,50 @@
-"""Futures, and the ways to combine them."""
+"""Futures, and the one interface by which an operation reports how it went."""
 
 from __future__ import annotations
 
 import sys
-import threading
 from collections import deque
 from collections.abc import Callable, Generator
-from contextlib import suppress
-from typing import Any, Generic, NoReturn, TypeVar, overload
+from typing import Any, NoReturn, TypeVar, overload
 
 from .._errors import ProgressError
-from .._fastpath import shortcut
-from .passes import block
-from .persona import Persona, local, require_callable
-from .runtime import runtime
-from .waiting import finish_waiting, require_outside_callback, try_briefly
+from .._generic import Generic
+from .._raw import threads
+from . import job, passes, persona, waiting
+from .passes import Condition
+from .persona import Persona, ThreadState
 
 T = TypeVar("T", covariant=True)
 A = TypeVar("A")
-B = TypeVar("B")
-C = TypeVar("C")
-
-NEVER = sys.maxsize
 
 Callback = Callable[["Future[Any]"], "Future[Any] | None"]
 """Gets a ready future. If it makes another one ready, it returns that one unannounced, so that a
 long chain of futures needs no deep stack."""
 
-_watching = threading.Lock()
+_NEVER = sys.maxsize
+_SPIN = passes.SPIN
+
+_watching = threads.Lock()
 
 
 class Failure:
     """An exception on its way to a future's user. If it never arrives, it ends the job."""
 
-    __slots__ = ("_origin", "_unobserved", "error")
+    __slots__ = ("_job", "_origin", "error")
 
     def __init__(self, error: BaseException) -> None:
         self.error = error
         self._origin = error.__traceback__
-        self._unobserved = runtime.unobserved
-        self._unobserved[id(self)] = error
+        self._job = job.current()
+        self._job.unobserved[id(self)] = error
 
     def observe(self) -> BaseException:
-        self._unobserved.pop(id(self), None)
+        self._job.unobserved.pop(id(self), None)
         return self.error.with_traceback(self._origin)
 
     def __del__(self) -> None:
-        unseen = self._unobserved.pop(id(self), None) is not None
-        if unseen and self._unobserved is runtime.unobserved:
-            runtime.fail(unobserved(self.error))
+        if self._job.unobserved.pop(id(self), None) is not None and self._job.open:
+            self._job.fail(unobserved(self.error))
 
 
 def unobserved(error: BaseException) -> BaseException:
@@ -56,26 +52,82 @@ def unobserved(error: BaseException) -> BaseException:
     return error
 
 
-class Future(Generic[T]):
+class Completion(Condition):
+    """Hears how one operation goes: its future or, if it was given a `cx`, its `Notifier`.
+
+    Making one has no effect, so the call can still be refused. `_begin` is the first step that
+    has one. After it, the operation ends with one of `_done`, `_failed`, `_succeed` and `_fail`.
+    """
+
+    _persona: Persona
+    _call: str
+    """The operation, as users know it."""
+    _span: Any
+    """What the job's observer gave for it, until it ends."""
+
+    def _begin(self) -> Any:
+        """Returns what the operation's call returns."""
+        raise NotImplementedError
+
+    def _source_done(self, in_call: bool = False) -> None:
+        """The source may be changed. Safe from any thread.
+
+        `in_call`: this is the operation's own call, and holds no lock, so it may notify eagerly.
+        """
+
+    def _done(self, value: Any = None, in_call: bool = False) -> None:
+        """The operation is complete, and its source free. Safe from any thread."""
+        raise NotImplementedError
+
+    def _failed(self, error: BaseException) -> None:
+        """Safe from any thread."""
+        self._persona._post(self._fail, error)
+
+    def _succeed(self, value: Any) -> None:
+        """As `_done`, but notifies at once. Only for its persona's user-level progress."""
+        raise NotImplementedError
+
+    def _fail(self, error: BaseException) -> None:
+        """Likewise, for `_failed`."""
+        raise NotImplementedError
+
+    def _show_start(self) -> None:
+        observer = job.current().observer
+        self._span = None if observer is None else observer.begin("operation", self._call)
+
+    def _show_end(self) -> None:
+        if self._span is not None:
+            span, self._span = self._span, None
+            observer = job.current().observer
+            if observer is not None:
+                observer.end(span)
+
+
+class Future(Completion, Generic[T]):
     """A value, or a failure, that will be ready later. `await` it to get it.
 
     Futures come from operations, promises and `make_future`; they are not constructed directly.
     """
 
     __module__ = "pgas"
-    __slots__ = ("_callbacks", "_due", "_failure", "_persona", "_value")
 
-    def __init__(self, persona: Persona, due: int = NEVER, value: Any = None) -> None:
-        # It is ready once its persona has begun `due` passes. So an operation that finished in
-        # its call defers its notification by naming the next pass, and needs no queue entry.
-        self._persona = persona
-        self._due = due
-        self._value = value
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        raise TypeError("a Future is not made directly; use pgas.make_future(value) or a Promise")
+
+    def _set_up(self, owner: Persona, call: str) -> None:
+        self._persona = owner
+        self._call = call
+        self._span = None
+        # It is ready once its persona has begun this many passes. So an operation that finished
+        # in its call defers its notification by naming the next pass, and needs no queue entry.
+        self._due = _NEVER
+        self._value: Any = None
         self._failure: Failure | None = None
         self._callbacks: deque[Callback] | None = None
+        self._used = False
 
     def __repr__(self) -> str:
-        if not self.ready():
+        if not self._holds():
             return "<pgas.Future pending>"
         if self._failure is not None:
             return f"<pgas.Future failed with {self._failure.error!r}>"
@@ -90,60 +142,91 @@ class Future(Generic[T]):
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Future cannot be sent to another rank; `await` it and send its value")
 
+    def _holds(self) -> bool:
+        return self._persona._tick >= self._due
+
     def ready(self) -> bool:
         """Whether the value or failure has arrived. Makes no progress."""
-        return self._persona._tick >= self._due
+        self._used = True
+        return self._holds()
 
     def result(self) -> T:
         """The value of a ready future, or its failure, raised. Makes no progress."""
-        if self._persona._tick < self._due:
+        self._used = True
+        if not self._holds():
             raise ProgressError(
                 "result() of a future that is not ready; use `await future` or future.wait(), "
                 "which make the progress that it needs"
             )
+        return self._outcome()
+
+    def _outcome(self) -> T:
         if self._failure is not None:
             raise self._failure.observe()
         value: T = self._value
         return value
 
-    @shortcut("await")
     def __await__(self) -> Generator[Any, None, T]:
-        thread = local.thread
-        tracer = runtime.tracer
-        span = tracer.begin("wait", "await") if tracer else None
+        self._used = True
+        thread = persona.this_thread()
+        observer = job.current().observer
+        span = None if observer is None else observer.begin("wait", "await")
         try:
-            if not try_briefly(thread, self):
-                yield from finish_waiting(thread, self).__await__()
+            if not self._wait_briefly(thread):
+                yield from waiting.finish_waiting(thread, self).__await__()
         finally:
-            if tracer:
-                tracer.end(span)
-        return self.result()
+            if observer is not None:
+                observer.end(span)
+        return self._outcome()
+
+    def _wait_briefly(self, thread: ThreadState) -> bool:
+        """The part of an `await` that needs no trio. Returns whether the await is over."""
+        if thread.in_callback or not job.current().open:
+            return self._holds()
+        passes.user_pass(thread)
+        if not self._holds():
+            # When the last spin timed out, tasks are probably parking one after another.
+            if thread.spin_timed_out:
+                return False
+            passes.spin(thread, self, _SPIN)
+            if not self._holds():
+                thread.spin_timed_out = True
+                return False
+        return threads.now() < thread.next_turn
 
     def wait(self) -> T:
         """As `await`, but blocks this thread, and with it the thread's trio tasks."""
-        thread = local.thread
-        if self.ready() and (thread.in_callback or runtime.poller is None):
-            return self.result()
-        require_outside_callback(thread, "wait for a future that is not ready")
-        tracer = runtime.tracer
-        span = tracer.begin("wait", "wait") if tracer else None
+        self._used = True
+        thread = persona.this_thread()
+        if self._holds() and (thread.in_callback or not job.current().open):
+            return self._outcome()
+        if thread.in_callback:
+            passes.require_outside_callback(thread, "wait for a future that is not ready")
+        observer = job.current().observer
+        span = None if observer is None else observer.begin("wait", "wait")
+        try:
+            passes.user_pass(thread)
+            if not self._holds():
+                self._block(thread)
+        except ProgressError:
+            # The job's own thread may close a failed job before this one has noticed.
+            if not job.current().open and self._persona._job_error is not None:
+                raise self._persona._job_error from None
+            raise
+        finally:
+            if observer is not None:
+                observer.end(span)
+        return self._outcome()
 
+    def _block(self, thread: ThreadState) -> None:
         def wake(_: object) -> None:
             thread.wake()
 
         self._watch(wake)
         try:
-            block(self.ready, user=True)
-        except ProgressError:
-            # The job's own thread may close a failed job before this one has noticed.
-            if runtime.poller is None and self._persona._bereft is not None:
-                raise self._persona._bereft from None
-            raise
+            passes.block(self.ready, user=True)
         finally:
             self._unwatch(wake)
-            if tracer:
-                tracer.end(span)
-        return self.result()
 
     @overload
     def then(self, fn: Callable[[T], Future[A]]) -> Future[A]: ...
@@ -151,40 +234,46 @@ class Future(Generic[T]):
     def then(self, fn: Callable[[T], A]) -> Future[A]: ...
     def then(self, fn: Callable[[T], Any]) -> Future[Any]:
         """A future of `fn(value)`, flattened if that is a future. A failure skips `fn`."""
-        require_callable("then", fn)
-        chained: Future[Any] = Future(self._persona)
+        persona.require_callable("then", fn)
+        chained = pending(self._persona, "then")
 
-        def step(_: Future[Any]) -> Future[Any]:
-            if self._failure is not None:
-                return chained._copy(self)
-            return call_into(chained, fn, self._value)
+        def step(source: Any) -> Future[Any]:
+            return _apply(chained, fn, source)
 
         self._when_ready(step)
         return chained
 
+    # Callbacks.
+
     def _watch(self, callback: Callback) -> bool:
         """Arrange for `callback(self)` once ready. Returns false, instead, if it is ready now."""
+        self._used = True
         due = self._due
         if self._persona._tick >= due:
             return False
-        if due != NEVER:
-            self._persona._post(lambda _: announce(callback(self)), None)
+        if due != _NEVER:
+            self._persona._post(_call_back, (self, callback))
             return True
-        with _watching:
+        try:
+            _watching.acquire()
             if self._callbacks is None:
                 self._callbacks = deque()
             self._callbacks.append(callback)
+        finally:
+            _watching.release()
         # Another thread may have settled it, and found no callback, since we looked.
-        if self._due != NEVER and self._unwatch(callback):
+        if self._due != _NEVER and self._unwatch(callback):
             return self._watch(callback)
         return True
 
     def _unwatch(self, callback: Callback) -> bool:
-        if self._callbacks:
-            with suppress(ValueError, IndexError):
-                self._callbacks.remove(callback)
-                return True
-        return False
+        if not self._callbacks:
+            return False
+        try:
+            self._callbacks.remove(callback)
+        except (ValueError, IndexError):
+            return False
+        return True
 
     def _when_ready(self, callback: Callback) -> None:
         if not self._watch(callback):
@@ -203,36 +292,60 @@ class Future(Generic[T]):
             return self._set(other._value)
         return self._set(None, Failure(other._failure.observe()))
 
-    def _succeed(self, value: Any) -> None:
-        self._value = value
-        self._due = 0
-        if self._callbacks:
-            announce(self)
+    # As an operation's completion.
 
-    def _succeed_later(self, value: Any) -> None:
-        """Become ready in the persona's next pass. Safe from any thread.
+    def _begin(self) -> Any:
+        self._show_start()
+        return self
 
-        Without callbacks that takes no queue entry, so a future that was dropped is freed at once.
-        """
-        persona = self._persona
+    def _done(self, value: Any = None, in_call: bool = False) -> None:
+        # Without callbacks this takes no queue entry, so a future that was dropped is freed now.
+        self._show_end()
         if not self._callbacks:
             self._value = value
-            self._due = persona._tick + 1
+            self._due = self._persona._tick + 1
             if not self._callbacks:  # Still none: see `_watch`.
-                persona._ask_for_pass()
+                self._persona._ask_for_pass()
                 return
-        persona._post(self._succeed, value)
+        self._persona._post(self._succeed, value)
+
+    def _succeed(self, value: Any) -> None:
+        self._show_end()
+        announce(self._set(value))
 
     def _fail(self, error: BaseException) -> None:
+        self._show_end()
         announce(self._set(None, Failure(error)))
 
-    def _follow(self, other: Future[Any]) -> None:
-        announce(self._copy(other))
+
+def pending(owner: Persona, call: str) -> Future[Any]:
+    """A new future, of which `owner`'s progress tells."""
+    future: Future[Any] = Future.__new__(Future)
+    future._set_up(owner, call)
+    return future
+
+
+def deferred(value: A) -> Future[A]:
+    """A future that the current persona's next user-level progress makes ready."""
+    future = pending(persona.this_thread().current, "")
+    future._done(value)
+    return future
+
+
+@overload
+def make_future() -> Future[None]: ...
+@overload
+def make_future(value: A) -> Future[A]: ...
+def make_future(value: Any = None) -> Future[Any]:
+    """A future that is ready with `value`."""
+    return pending(persona.this_thread().current, "make_future")._set(value)
 
 
 def announce(future: Future[Any] | None) -> None:
     """Run the callbacks of `future` if it is ready, and of those that they make ready."""
-    stack = [] if future is None else [future]
+    if future is None or not future._callbacks:
+        return
+    stack = [future]
     while stack:
         future = stack[-1]
         if future._due != 0 or not future._callbacks:
@@ -247,9 +360,19 @@ def announce(future: Future[Any] | None) -> None:
             stack.append(following)
 
 
-def call_into(future: Future[Any], fn: Callable[..., Any], *args: Any) -> Future[Any]:
+def _call_back(due: tuple[Future[Any], Callback]) -> None:
+    announce(due[1](due[0]))
+
+
+def _apply(chained: Future[Any], fn: Callable[[Any], Any], source: Future[Any]) -> Future[Any]:
+    if source._failure is not None:
+        return chained._copy(source)
+    return call_into(chained, fn, (source._value,))
+
+
+def call_into(future: Future[Any], fn: Callable[..., Any], args: tuple[Any, ...]) -> Future[Any]:
     """Run the user's callback, and make its outcome that of `future`, which is not announced."""
-    thread = local.thread
+    thread = persona.this_thread()
     was_in_callback, thread.in_callback = thread.in_callback, True
     try:
         value = fn(*args)
@@ -262,53 +385,10 @@ def call_into(future: Future[Any], fn: Callable[..., Any], *args: Any) -> Future
     return future if value._watch(future._copy) else future._copy(value)
 
 
-def deferred(value: A) -> Future[A]:
-    """A future that the current persona's next user-level progress makes ready."""
-    persona = local.thread.current
-    persona._ask_for_pass()
-    return Future(persona, persona._tick + 1, value)
-
-
-@overload
-def make_future() -> Future[None]: ...
-@overload
-def make_future(value: A) -> Future[A]: ...
-def make_future(value: Any = None) -> Future[Any]:
-    """A future that is ready with `value`."""
-    return Future(local.thread.current, 0, value)
-
-
-@overload
-def when_all(a: Future[A], b: Future[B], /) -> Future[tuple[A, B]]: ...
-@overload
-def when_all(a: Future[A], b: Future[B], c: Future[C], /) -> Future[tuple[A, B, C]]: ...
-@overload
-def when_all(*futures: Future[A]) -> Future[tuple[A, ...]]: ...
-def when_all(*futures: Future[Any]) -> Future[tuple[Any, ...]]:
-    """A future of the tuple of values. It waits for all, and fails with the first to fail."""
-    for index, future in enumerate(futures):
-        if not isinstance(future, Future):
-            hint = "; unpack it: when_all(*futures)" if hasattr(future, "__iter__") else ""
-            raise TypeError(
-                f"when_all takes futures, but argument {index} is a {type(future).__name__}{hint}"
-            )
-    if not futures:
-        return make_future(())
-    joined: Future[tuple[Any, ...]] = Future(local.thread.current)
-    countdown = iter(range(len(futures) - 1, -1, -1))  # `next` is atomic, where -= may not be.
-    failures: list[Failure] = []
-
-    def arrive(future: Future[Any]) -> Future[Any] | None:
-        if future._failure is not None:
-            error = future._failure.observe()
-            if not failures:
-                failures.append(Failure(error))
-        if next(countdown):
-            return None
-        if failures:
-            return joined._set(None, failures[0])
-        return joined._set(tuple([future._value for future in futures]))
-
-    for future in futures:
-        future._when_ready(arrive)
-    return joined
+def run_on(server: Persona, fn: Callable[..., Any], args: tuple[Any, ...]) -> Future[Any]:
+    """`server.lpc(fn, *args)`."""
+    caller = persona.this_thread().current
+    result, outcome = pending(caller, "lpc"), pending(server, "lpc")
+    outcome._watch(lambda _: caller._post(_call_back, (outcome, result._copy)))
+    server._post(lambda _: announce(call_into(outcome, fn, args)), None)
+    return result

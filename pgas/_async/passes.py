@@ -2,20 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
 from os import sched_yield
-from time import monotonic
-from typing import TypeVar
 
-from trio.lowlevel import disable_ki_protection, enable_ki_protection
-
-from .._errors import no_job
-from .._fastpath import shortcut
-from .persona import Persona, ThreadState, local
-from .runtime import Sleeper, runtime
-
-T = TypeVar("T")
+from .._errors import ProgressError
+from .._raw import threads
+from . import job, persona
+from .persona import Persona, ThreadState
+from .wakeup import WakeupFd
 
 SPIN = 50e-6
 """How long to poll before doing anything dearer: a few network round trips."""
@@ -23,122 +17,113 @@ SPIN = 50e-6
 LONGEST_SPIN = 500e-6
 """How long steady traffic may prolong that."""
 
-PATIENCE = 400e-6
+SPIN_BEFORE_SLEEP = 400e-6
 """How long after the last sign of life to go to sleep: a few times the cost of being woken."""
 
 
-@enable_ki_protection
+class Condition:
+    """What a spin waits for."""
+
+    def _holds(self) -> bool:
+        raise NotImplementedError
+
+
+class Predicate(Condition):
+    def __init__(self, test: Callable[[], object]) -> None:
+        self._test = test
+
+    def _holds(self) -> bool:
+        return bool(self._test())
+
+
 def user_pass(thread: ThreadState) -> bool:
     """One pass of user-level progress. Returns whether anything happened."""
-    moved = runtime.poll()
-    for persona in thread.personas:
-        persona._tick += 1
-        if persona._queue:
-            run_queue(thread, persona)
+    moved = job.poll()
+    for held in thread.personas:
+        held._tick += 1
+        if held._queue:
+            _run_queue(thread, held)
             moved = True
     return moved
 
 
-@enable_ki_protection
-def protected(fn: Callable[[T], object], argument: T) -> object:
-    """Lends a shortcut a frame, by which trio tells that Ctrl-C has to wait."""
-    return fn(argument)
-
-
-@disable_ki_protection
-def _exposed(fn: Callable[[T], object], argument: T) -> object:
-    return fn(argument)
-
-
-@shortcut("run_queue", _exposed)
-@disable_ki_protection
-def run_queue(thread: ThreadState, persona: Persona) -> None:
+def _run_queue(thread: ThreadState, held: Persona) -> None:
     """Run what is queued now. What that queues in turn waits for the next pass."""
-    queue = persona._queue
-    visiting = persona is not thread.current
+    queue = held._queue
+    visiting = held is not thread.current
     if visiting:
-        thread.stack.append(persona)
-        thread.current = persona
+        thread.stack.append(held)
+        thread.current = held
     thread.in_callback = True
     try:
         for _ in range(len(queue)):
-            fn, argument = queue.popleft()
-            fn(argument)
+            entry = queue.popleft()
+            entry[0](entry[1])
     except BaseException as error:
         # Whatever has someone to report to has caught its own exceptions.
-        runtime.fail(error)
+        job.current().fail(error)
         raise
     finally:
         thread.in_callback = False
         if visiting:
-            thread.pop(persona)
+            thread.pop(held)
 
 
-@shortcut("spin")
-def spin(thread: ThreadState, done: Callable[[], object], seconds: float) -> bool:
-    """Make passes until `done()`, or `seconds` without work. Returns whether any found some."""
+def spin(thread: ThreadState, done: Condition, seconds: float) -> bool:
+    """Make passes until `done`, or `seconds` without work. Returns whether any found some."""
     moved = False
-    now = monotonic()
+    now = threads.now()
     deadline, latest = now + seconds, now + LONGEST_SPIN
     while True:
         found = user_pass(thread)
-        if not found and runtime.crowded:
-            sched_yield()
         moved |= found
-        if done() or not thread.next_turn:
+        if done._holds() or not thread.next_turn:
             return moved
-        now = monotonic()
+        if not found and job.current().oversubscribed:
+            sched_yield()
+        now = threads.now()
         if found:
             deadline = max(deadline, min(now + seconds, latest))
         if now >= deadline:
             return moved
 
 
-def new_sleeper() -> Sleeper:
-    if runtime.poller is None:
-        raise no_job("waiting")
-    return Sleeper(runtime.poller)
-
-
-@contextmanager
-def armed(thread: ThreadState, sleeper: Sleeper) -> Iterator[float]:
-    """Announce sleep, giving its longest time. The body must look for work once more first."""
-    longest = sleeper.arm()
-    thread.sleepers.append(sleeper)
-    try:
-        yield longest
-    finally:
-        with suppress(ValueError):  # Being woken removes it.
-            thread.sleepers.remove(sleeper)
-        sleeper.disarm()
-
-
-def block(done: Callable[[], object], *, user: bool = False, patience: float = PATIENCE) -> None:
+def block(
+    done: Callable[[], object], *, user: bool = False, spin_for: float = SPIN_BEFORE_SLEEP
+) -> None:
     """Keep the thread until `done()`, making user-level progress or only internal progress.
 
     Another thread that makes `done()` true must wake this one, as every poll that moves does.
     """
-    thread = local.thread
+    thread = persona.this_thread()
     sleeper = None
-
-    def step() -> bool:
-        return user_pass(thread) if user else runtime.poll()
-
-    last_moved = monotonic()
+    if job.current().is_interrupted():
+        raise ProgressError(
+            "a signal handler or finaliser cannot wait for pgas; have it set a flag for main"
+        )
+    last_moved = threads.now()
     while True:
-        moved = step()
+        moved = user_pass(thread) if user else job.poll()
         if done():
             return
+        threads.run_signal_handlers()
         if moved:
-            last_moved = monotonic()
-            continue
-        quiet = monotonic() - last_moved
-        if quiet >= patience:
-            sleeper = sleeper or new_sleeper()
-            with armed(thread, sleeper) as longest:
-                if step():
-                    last_moved = monotonic()
+            last_moved = threads.now()
+        elif threads.now() - last_moved >= spin_for:
+            sleeper = sleeper or WakeupFd(job.current())
+            with sleeper.armed(thread.sleepers) as longest:
+                if user_pass(thread) if user else job.poll():
+                    last_moved = threads.now()
                 elif not done():
                     sleeper.sleep(longest)
-        elif runtime.crowded:
+        elif job.current().oversubscribed:
             sched_yield()
+
+
+def require_outside_callback(thread: ThreadState, what: str) -> None:
+    if thread.in_callback:
+        raise ProgressError(
+            f"cannot {what} inside a callback or a plain RPC handler, because progress is "
+            "suspended there; chain with future.then(), return the future, or make the handler "
+            "an `async def`"
+        )

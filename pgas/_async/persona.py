@@ -9,11 +9,13 @@ from collections.abc import Callable
 from inspect import iscoroutinefunction
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
-from .._errors import ProgressError, no_job
-from .runtime import Sleeper, runtime
+from .._errors import ProgressError
+from .._raw.threads import PerThread
+from . import job
 
 if TYPE_CHECKING:
     from .future import Future
+    from .wakeup import WakeupFd
 
 T = TypeVar("T")
 
@@ -30,7 +32,6 @@ class Persona:
     """
 
     __module__ = "pgas"
-    __slots__ = ("__weakref__", "_bereft", "_name", "_queue", "_sent", "_thread", "_tick")
 
     def __init__(self) -> None:
         self._name = f"at {id(self):#x}"
@@ -38,7 +39,7 @@ class Persona:
         self._thread: ThreadState | None = None
         self._tick = 0  # How many passes of user-level progress have begun.
         self._sent = False  # Whether it has sent anything since the network was last found idle.
-        self._bereft: BaseException | None = None  # The failure of the last job, if it had one.
+        self._job_error: BaseException | None = None  # The last job's failure, if it had one.
         _everyone.add(weakref.ref(self, _everyone.discard))
 
     def __repr__(self) -> str:
@@ -49,11 +50,11 @@ class Persona:
         raise TypeError("a Persona belongs to its process, and cannot be sent to another rank")
 
     def __enter__(self) -> Self:
-        local.thread.push(self)
+        this_thread().push(self)
         return self
 
     def __exit__(self, *exc_info: object) -> None:
-        local.thread.pop(self)
+        this_thread().pop(self)
 
     @overload
     def lpc(self, fn: Callable[..., Future[T]], *args: Any) -> Future[T]: ...
@@ -64,19 +65,10 @@ class Persona:
 
         The future belongs to the caller's persona. Any thread may call this.
         """
-        from .future import Future, announce, call_into  # Futures are built on personas.
+        from .future import run_on  # Futures are built on personas.
 
         require_plain_function("lpc", fn)
-        caller = local.thread.current
-        result: Future[Any] = Future(caller)
-
-        def run(_: None) -> None:
-            outcome: Future[Any] = Future(self)
-            outcome._when_ready(lambda _: caller._post(result._follow, outcome))
-            announce(call_into(outcome, fn, *args))
-
-        self._post(run, None)
-        return result
+        return run_on(self, fn, args)
 
     def lpc_ff(self, fn: Callable[..., object], *args: Any) -> None:
         """As `lpc`, with no result. An exception from `fn` ends the job."""
@@ -92,7 +84,7 @@ class Persona:
             thread.wake()
 
     def _ask_for_pass(self) -> None:
-        """If tasks of this persona's thread are waiting, its pump owes them one."""
+        """If tasks of this persona's thread are waiting, its progress task owes them one."""
         thread = self._thread
         if thread is not None and thread.listeners:
             thread.wake()
@@ -100,20 +92,6 @@ class Persona:
 
 class ThreadState:
     """One thread's personas, and the state of its waiting."""
-
-    __slots__ = (
-        "current",
-        "home",
-        "in_callback",
-        "last_turn",
-        "listeners",
-        "name",
-        "next_turn",
-        "personas",
-        "sleepers",
-        "spun_in_vain",
-        "stack",
-    )
 
     def __init__(self) -> None:
         self.name = threading.current_thread().name
@@ -124,15 +102,15 @@ class ThreadState:
         self.personas: tuple[Persona, ...] = ()
         """The stack without repeats."""
         self.in_callback = False
-        self.sleepers: list[Sleeper] = []
+        self.sleepers: list[WakeupFd] = []
         """Those that are armed and have not been woken."""
         self.listeners = 0
-        """How many of its trio tasks rely on the pump for user-level progress."""
+        """How many of its trio tasks rely on the progress task for user-level progress."""
         self.last_turn = 0.0
         """When trio last had the thread."""
         self.next_turn = 0.0
         """When an await must next let trio run other tasks; 0 if one is known to be waiting."""
-        self.spun_in_vain = False
+        self.spin_timed_out = False
         """Whether the last spin timed out, with no await satisfied since."""
         self.push(self.home)
 
@@ -141,7 +119,7 @@ class ThreadState:
             if persona._thread not in (None, self):
                 fix = (
                     "call pgas.liberate_master_persona() there first"
-                    if persona is runtime.master
+                    if persona is job.current().master
                     else "let that thread leave its `with` block first, or use persona.lpc"
                 )
                 raise ProgressError(f"thread {self.name!r} cannot take {persona!r}; {fix}")
@@ -168,17 +146,16 @@ class ThreadState:
         """End this thread's sleep. Safe from any thread."""
         while self.sleepers:
             try:
-                self.sleepers.pop().ring()
+                self.sleepers.pop().wake()
             except IndexError:  # Another thread got there first.
                 return
 
 
-class _Local(threading.local):
-    def __init__(self) -> None:
-        self.thread = ThreadState()
+_threads = PerThread(ThreadState)
 
 
-local = _Local()
+def this_thread() -> ThreadState:
+    return _threads.get()
 
 
 def every_persona() -> list[Persona]:
@@ -204,19 +181,18 @@ def require_plain_function(call: str, fn: object) -> None:
 
 def master_persona() -> Persona:
     """The persona that receives RPCs and starts collectives."""
-    if runtime.master is None:
-        raise no_job("master_persona()")
-    return runtime.master
+    master: Persona = job.opened("master_persona()").master
+    return master
 
 
 def current_persona() -> Persona:
     """The persona to which operations that this thread starts now will report."""
-    return local.thread.current
+    return this_thread().current
 
 
 def liberate_master_persona() -> None:
     """Release the master persona, so that another thread can take it with `with`."""
-    master, thread = master_persona(), local.thread
+    master, thread = master_persona(), this_thread()
     if master._thread is not thread:
         raise ProgressError(f"thread {thread.name!r} cannot liberate {master!r}: it isn't its own")
     if thread.in_callback:
@@ -227,4 +203,4 @@ def liberate_master_persona() -> None:
 
 def in_progress() -> bool:
     """Whether the caller is inside a callback or a plain RPC handler, where it must not wait."""
-    return local.thread.in_callback
+    return this_thread().in_callback

@@ -7,11 +7,20 @@ from contextlib import asynccontextmanager
 from time import monotonic
 from typing import Literal
 
-from .._errors import no_job
-from .passes import PATIENCE, SPIN, block, spin, user_pass
-from .persona import ThreadState, local, require_plain_function
-from .runtime import Poller, runtime
-from .waiting import Pump, give_turn, offer_turn, require_outside_callback, require_trio, resume
+from pgas_transports import raw
+
+from . import job
+from .passes import (
+    SPIN,
+    SPIN_BEFORE_SLEEP,
+    Predicate,
+    block,
+    require_outside_callback,
+    spin,
+    user_pass,
+)
+from .persona import ThreadState, require_plain_function, this_thread
+from .waiting import ProgressTask, give_turn, offer_turn, require_trio, resume
 
 _NAP = 0.0009  # trio rounds its sleeps up to a whole millisecond.
 
@@ -23,34 +32,33 @@ def progress(level: Literal["user", "internal"] = "user") -> None:
     """
     if level not in ("user", "internal"):
         raise ValueError(f"progress level must be 'user' or 'internal', not {level!r}")
-    thread = local.thread
+    thread = this_thread()
     if thread.in_callback:
         return
     if level == "user":
         user_pass(thread)
     else:
-        runtime.poll()
+        job.poll()
 
 
 async def checkpoint() -> None:
     """Make one pass of progress, and give other trio tasks a turn. For long compute loops."""
     progress()
-    await give_turn(local.thread)
+    await give_turn(this_thread())
 
 
 async def until(predicate: Callable[[], object]) -> None:
     """Make progress until `predicate()` is true, looking at least every millisecond."""
     require_plain_function("until", predicate)
-    _poller("until")
-    thread = local.thread
+    thread = this_thread()
     require_outside_callback(thread, "wait")
-    tracer = runtime.tracer
-    span = tracer.begin("wait", "until") if tracer else None
+    observer = job.opened("until").observer
+    span = observer.begin("wait", "until") if observer else None
     try:
         await _until(thread, predicate)
     finally:
-        if tracer:
-            tracer.end(span)
+        if observer:
+            observer.end(span)
 
 
 async def _until(thread: ThreadState, predicate: Callable[[], object]) -> None:
@@ -61,37 +69,39 @@ async def _until(thread: ThreadState, predicate: Callable[[], object]) -> None:
         satisfied = bool(predicate())
         return satisfied
 
+    condition = Predicate(look)
     last_moved = monotonic()
     while True:
-        patient = monotonic() - last_moved < PATIENCE
-        if spin(thread, look, SPIN if patient else 0.0):
+        patient = monotonic() - last_moved < SPIN_BEFORE_SLEEP
+        if spin(thread, condition, SPIN if patient else 0.0):
             last_moved = monotonic()
         elif not satisfied and not patient:
             require_trio("until")
-            if await Pump.current().nap(_NAP):
+            if await ProgressTask.current().nap(_NAP):
                 last_moved = monotonic()
             resume(thread)
             continue
         if not satisfied or monotonic() >= thread.next_turn:
             await offer_turn(thread)
         if satisfied:
+            raw.fence()  # What was stored before the flag that it saw is read after it.
             return
 
 
 @asynccontextmanager
 async def background_progress() -> AsyncIterator[None]:
     """Keep user-level progress going while the body awaits things other than `pgas`."""
-    _poller("background_progress")
+    job.opened("background_progress")
     require_trio("background_progress")
-    with Pump.current().listening():
+    with ProgressTask.current().listening():
         yield
 
 
 def progress_required() -> bool:
     """Whether the current persona has started anything that won't leave without more progress."""
-    poller = _poller("progress_required")
-    persona = local.thread.current
-    if persona._sent and not poller.holds_outgoing():
+    here = job.opened("progress_required")
+    persona = this_thread().current
+    if persona._sent and not here.holds_outgoing():
         persona._sent = False
     return persona._sent
 
@@ -100,9 +110,3 @@ def discharge() -> None:
     """Make internal progress until `progress_required()` is false."""
     if progress_required():
         block(lambda: not progress_required())
-
-
-def _poller(call: str) -> Poller:
-    if runtime.poller is None:
-        raise no_job(call)
-    return runtime.poller

@@ -3,34 +3,66 @@
 from __future__ import annotations
 
 import operator
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
-from .._fastpath import new_lock
-from .future import Failure, Future, announce
-from .persona import Persona, local
+from .._generic import Generic
+from .._raw import threads
+from . import future, persona
+from .future import Failure, Future
+from .persona import Persona
 
 T = TypeVar("T")
 
-_counting = new_lock()
-_owing = new_lock()  # Taken inside a poll, so no other lock is ever taken under it.
+_counting = threads.Lock()  # Taken inside a poll, so nothing is done under it but counting.
 
 
-class Promise(Generic[T]):
-    """Counts dependencies, and makes its future ready when none is left.
+class _Countdown:
+    """A promise's state."""
 
-    One promise can follow any number of operations, through `operation_cx.as_promise`.
+    _dependencies: int
+    _future: Future[Any]
+    _value: Any
+    _has_result: bool
+    """Also true once an operation has undertaken to supply it."""
+    _failure: Failure | None
+    _debt: _Debt | None
+
+
+class _Debt:
+    """The dependencies that a promise loses in one pass of one persona. They share a queue entry,
+    so that a flood of operations takes no memory.
     """
 
+    def __init__(self, promise: Promise[Any], owner: Persona) -> None:
+        self.promise = promise
+        self.owner = owner
+        self.tick = owner._tick
+        self.count = 0
+
+
+def _settle(debt: _Debt) -> None:
+    with _counting:
+        if debt.promise._debt is debt:
+            debt.promise._debt = None
+    debt.promise._remove("as_promise", debt.count)
+
+
+class Promise(_Countdown, Generic[T]):
+    """Promise(dependencies=1)
+--
+
+Counts dependencies, and makes its future ready when none is left.
+
+One promise can follow any number of operations, through `operation_cx.as_promise`.
+"""  # fmt: skip
+
     __module__ = "pgas"
-    __slots__ = ("_dependencies", "_failure", "_future", "_has_result", "_owed", "_value")
 
     def __init__(self, dependencies: int = 1) -> None:
         self._dependencies = _count("Promise", dependencies)
-        self._future: Future[T] = Future(local.thread.current)
-        self._value: T | None = None
-        self._has_result = False  # Also true once an operation has undertaken to supply it.
-        self._failure: Failure | None = None
-        self._owed: dict[tuple[Persona, int], int] = {}
+        self._future = future.pending(persona.this_thread().current, "Promise")
+        self._value = self._failure = self._debt = None
+        self._has_result = False
         if not self._dependencies:
             self._future._set(None)
 
@@ -54,10 +86,7 @@ class Promise(Generic[T]):
 
     def require_anonymous(self, n: int = 1) -> None:
         """Add `n` dependencies."""
-        n = _count("require_anonymous", n)
-        with _counting:
-            self._check_open("require_anonymous")
-            self._dependencies += n
+        self._add("require_anonymous", _count("require_anonymous", n))
 
     def fulfill_anonymous(self, n: int = 1) -> None:
         """Remove `n` dependencies."""
@@ -88,47 +117,51 @@ class Promise(Generic[T]):
         self._remove("finalize")
         return self._future
 
-    def _require_until_progress(self) -> None:
-        """For shortcuts: stand for an operation that has finished in its call."""
-        with _counting:
-            self._dependencies += 1
-        self._remove_later(local.thread.current)
+    def _add(self, call: str, n: int) -> None:
+        try:
+            _counting.acquire()
+            self._check_open(call)
+            self._dependencies += n
+        finally:
+            _counting.release()
 
-    def _remove_later(self, persona: Persona) -> None:
-        """Remove one dependency in the next pass of `persona`. Safe from any thread.
-
-        All that are due in one pass share a queue entry, so a flood of operations takes no memory.
-        """
-        when = persona, persona._tick
-        with _owing:
-            owed = self._owed[when] = self._owed.get(when, 0) + 1
-        if owed == 1:
-            persona._post(self._remove_owed, when)
-
-    def _remove_owed(self, when: tuple[Persona, int]) -> None:
-        with _owing:
-            owed = self._owed.pop(when)
-        self._remove("as_promise", owed)
+    def _remove_later(self, owner: Persona) -> None:
+        """Remove one dependency in the next pass of `owner`. Safe from any thread."""
+        try:
+            _counting.acquire()
+            debt = self._debt
+            if debt is None or debt.owner is not owner or debt.tick != owner._tick:
+                debt = self._debt = _Debt(self, owner)
+                owner._post(_settle, debt)
+            debt.count += 1
+        finally:
+            _counting.release()
 
     def _remove(self, call: str, n: int = 1) -> None:
-        with _counting:
+        try:
+            _counting.acquire()
+            self._check_open(call)
             left = self._dependencies - n
-            if left < 0 or not self._dependencies:
-                self._check_open(call)
+            if left < 0:
                 raise ValueError(
                     f"{call}({n}) would take a promise with {self._dependencies} dependencies "
                     "below zero; add them first with require_anonymous"
                 )
             self._dependencies = left
+        finally:
+            _counting.release()
         if not left:
-            announce(self._future._set(self._value, self._failure))
+            future.announce(self._future._set(self._value, self._failure))
 
     def _check_open(self, call: str) -> None:
-        if not self._dependencies:
-            raise ValueError(
-                f"{call} cannot use a promise whose dependencies have reached 0; "
-                "a promise serves once, so make a new Promise()"
-            )
+        if self._dependencies:
+            return
+        if self._future is None:
+            raise TypeError(f"{type(self).__name__}.__init__ must call super().__init__()")
+        raise ValueError(
+            f"{call} cannot use a promise whose dependencies have reached 0; "
+            "a promise serves once, so make a new Promise()"
+        )
 
     def _check_no_result(self, call: str) -> None:
         if self._has_result:

@@ -1,8 +1,8 @@
 """Waiting under trio.
 
-An `await` polls for itself at first. If that isn't enough it parks, and its thread's *pump* polls
-on behalf of every parked task, and sleeps when the network is quiet. With nobody parked, the pump
-makes only internal progress.
+An `await` polls for itself at first. If that isn't enough it parks, and its thread's progress
+task polls on behalf of every parked task, and sleeps when the network is quiet. With nobody parked,
+it makes only internal progress.
 """
 
 from __future__ import annotations
@@ -17,9 +17,10 @@ import trio
 from trio.lowlevel import Abort, RunVar, Task, enable_ki_protection
 
 from .._errors import ProgressError, no_job
-from .passes import PATIENCE, SPIN, armed, new_sleeper, spin, user_pass
-from .persona import ThreadState, local
-from .runtime import runtime
+from . import job
+from .passes import SPIN, SPIN_BEFORE_SLEEP, Predicate, require_outside_callback, spin, user_pass
+from .persona import ThreadState, this_thread
+from .wakeup import WakeupFd
 
 if TYPE_CHECKING:
     from .future import Future
@@ -33,54 +34,54 @@ _LONGEST_TURN = 0.05
 _TRIO_TASKS = 2
 """How many tasks trio has of its own."""
 
-_pump: RunVar[Pump | None] = RunVar("pgas pump", default=None)
+_task: RunVar[ProgressTask | None] = RunVar("pgas progress", default=None)
 
 
-class Pump:
+class ProgressTask:
     """The trio task that makes progress for one thread while its other tasks wait."""
 
     def __init__(self) -> None:
-        self.thread = local.thread
+        self.thread = this_thread()
+        self._job = job.opened("waiting")
         self.parked: dict[Task, Future[Any] | None] = {}
         self._napping: set[Task] = set()
-        self._sleeper = new_sleeper()
+        self._sleeper = WakeupFd(self._job)
         self._scope = trio.CancelScope()
-        self._poller = runtime.poller
+        self._anyone_naps = Predicate(self._napping.__len__)
         self._last_moved = 0.0
-        trio.lowlevel.spawn_system_task(self._run, name="pgas pump")
+        trio.lowlevel.spawn_system_task(self._run, name="pgas progress")
 
     @classmethod
-    def current(cls) -> Pump:
-        """This trio run's pump for the open job, started on first use."""
-        pump = _pump.get()
-        if pump is None or pump._poller is not runtime.poller:
-            pump = cls()
-            _pump.set(pump)
-        return pump
+    def current(cls) -> ProgressTask:
+        """This trio run's progress task for the open job, started on first use."""
+        task = _task.get()
+        if task is None or not task._job.open:
+            task = cls()
+            _task.set(task)
+        return task
 
     def stop(self) -> None:
         self._scope.cancel()
-        _pump.set(None)
+        _task.set(None)
 
     async def _run(self) -> None:
         try:
             with self._scope:
-                while runtime.poller is self._poller:
+                while self._job.open:
                     await self._step()
         except trio.Cancelled:
             raise
         except BaseException as error:
-            if runtime.poller is self._poller:
-                runtime.fail(error)
+            self._job.fail(error)
         finally:
             self.unpark_all()  # Each finds out why in its own next pass.
 
     async def _step(self) -> None:
         thread = self.thread
-        if self._work(SPIN if monotonic() - self._last_moved < PATIENCE else 0.0):
+        if self._work(SPIN if monotonic() - self._last_moved < SPIN_BEFORE_SLEEP else 0.0):
             self._last_moved = monotonic()
-        elif not thread.listeners or monotonic() - self._last_moved >= PATIENCE:
-            with armed(thread, self._sleeper) as longest:
+        elif not thread.listeners or monotonic() - self._last_moved >= SPIN_BEFORE_SLEEP:
+            with self._sleeper.armed(thread.sleepers) as longest:
                 if self._work(0.0):
                     self._last_moved = monotonic()
                 else:
@@ -95,9 +96,9 @@ class Pump:
     def _work(self, seconds: float) -> bool:
         thread = self.thread
         if not thread.listeners:
-            return runtime.poll()
+            return job.poll()
         thread.next_turn = monotonic() + TURN
-        moved = spin(thread, self._napping.__len__, seconds)  # Nappers look after each pass.
+        moved = spin(thread, self._anyone_naps, seconds)  # Nappers look after each pass.
         if moved:
             for task in list(self._napping):
                 self.unpark(task)
@@ -128,7 +129,7 @@ class Pump:
             future._unwatch(wake)
 
     def _wake(self, task: Task, future: Future[Any]) -> None:
-        if local.thread is not self.thread:
+        if this_thread() is not self.thread:
             self.thread.home._post(partial(self._wake, task), future)
         elif self.parked.get(task) is future:
             self.unpark(task)
@@ -152,8 +153,8 @@ class Pump:
         await trio.lowlevel.wait_task_rescheduled(abort)
 
     def _forget(self, task: Task) -> None:
-        # At once, not when the task next runs: from here on it is not waiting on pgas, so the pump
-        # must run no more user code for its sake.
+        # At once, not when the task next runs: from here on it is not waiting on pgas, so this
+        # task must run no more user code for its sake.
         del self.parked[task]
         self._napping.discard(task)
         self.thread.listeners -= 1
@@ -176,15 +177,6 @@ def require_trio(what: str) -> None:
         )
 
 
-def require_outside_callback(thread: ThreadState, what: str) -> None:
-    if thread.in_callback:
-        raise ProgressError(
-            f"cannot {what} inside a callback or a plain RPC handler, because progress is "
-            "suspended there; chain with future.then(), return the future, or make the handler "
-            "an `async def`"
-        )
-
-
 def is_alone(thread: ThreadState) -> bool:
     """Whether the program has one task, and trio nothing else to do, so that a turn can be spared.
 
@@ -194,12 +186,12 @@ def is_alone(thread: ThreadState) -> bool:
     if monotonic() > thread.last_turn + _LONGEST_TURN:
         return False
     trio_has = trio.lowlevel.current_statistics()
-    pump = _pump.get()
-    pumping = pump is not None and pump._poller is runtime.poller  # An earlier job's has ended.
+    task = _task.get()
+    running = task is not None and task._job.open  # An earlier job's has ended.
     return (
-        trio_has.tasks_living == _TRIO_TASKS + pumping + 1
+        trio_has.tasks_living == _TRIO_TASKS + running + 1
         and not trio_has.run_sync_soon_queue_size
-        and trio_has.seconds_to_next_deadline > PATIENCE
+        and trio_has.seconds_to_next_deadline > SPIN_BEFORE_SLEEP
     )
 
 
@@ -208,7 +200,7 @@ async def offer_turn(thread: ThreadState) -> None:
     require_trio("awaiting pgas")
     if is_alone(thread):
         await trio.lowlevel.checkpoint_if_cancelled()
-        thread.spun_in_vain = False
+        thread.spin_timed_out = False
         thread.next_turn = monotonic() + TURN
     else:
         await give_turn(thread)
@@ -217,7 +209,7 @@ async def offer_turn(thread: ThreadState) -> None:
 async def give_turn(thread: ThreadState) -> None:
     """Let other trio tasks run, and notice cancellation."""
     require_trio("awaiting pgas")
-    thread.spun_in_vain = False
+    thread.spin_timed_out = False
     await trio.lowlevel.checkpoint()
     resume(thread)
 
@@ -228,42 +220,26 @@ def resume(thread: ThreadState) -> None:
     thread.next_turn = thread.last_turn + TURN
 
 
-def try_briefly(thread: ThreadState, future: Future[Any]) -> bool:
-    """The part of an `await` that needs no trio. Returns whether the await is over."""
-    if runtime.poller is None or thread.in_callback:
-        return future.ready()
-    user_pass(thread)
-    if not future.ready():
-        # When the last spin timed out, tasks are probably parking one after another.
-        if thread.spun_in_vain:
-            return False
-        spin(thread, future.ready, SPIN)
-        if not future.ready():
-            thread.spun_in_vain = True
-            return False
-    return monotonic() < thread.next_turn
-
-
 async def finish_waiting(thread: ThreadState, future: Future[Any]) -> None:
-    """The rest of an `await`, once `try_briefly` has not been enough."""
+    """The rest of an `await`, once a brief spin has not been enough."""
     if future.ready():
         await offer_turn(thread)
         return
-    if runtime.poller is None:
-        raise future._persona._bereft or no_job("awaiting a future that is not ready")
+    if not job.current().open:
+        raise future._persona._job_error or no_job("awaiting a future that is not ready")
     require_outside_callback(thread, "wait for a future that is not ready")
     require_trio("awaiting a pgas future")
     if is_alone(thread):
         await trio.lowlevel.checkpoint_if_cancelled()
         thread.next_turn = monotonic() + TURN
-        spin(thread, future.ready, PATIENCE)
+        spin(thread, future, SPIN_BEFORE_SLEEP)
         if future.ready():
-            thread.spun_in_vain = False
+            thread.spin_timed_out = False
             return
     while True:
-        await Pump.current().park(future)
+        await ProgressTask.current().park(future)
         if future.ready():
             break
         user_pass(thread)  # Raises what ended the job.
-    thread.spun_in_vain = False
+    thread.spin_timed_out = False
     resume(thread)

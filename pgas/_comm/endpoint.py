@@ -1,208 +1,139 @@
-"""This rank's view of one peer: its lanes, its unfinished operations, and fences.
+"""This rank's unfinished one-sided operations to one peer, and the fences and flushes among them.
 
 Except where it says otherwise, everything here needs the engine's lock.
 """
 
 from __future__ import annotations
 
-import marshal
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Protocol
+from functools import partial
+from typing import Any
 
 from pgas_transports.interface import Channel
 
+from .lanes import Lanes
 from .loopback import nothing
-from .wire import BUNDLE, INLINE, KIND, MARSHAL, RESERVED
-
-if TYPE_CHECKING:
-    from .engine import Engine
-    from .protocols import Selector
-
-Payload = bytes | memoryview
+from .poller import Poller
+from .protocols import Selector
+from .wire import Malformed, Payload
 
 
-class Report(Protocol):
-    """Who hears how an operation went: usually its `Notifier`."""
+class Ordering:
+    """What a rank's endpoints share."""
 
-    def source_done(self) -> None: ...
-    def done(self, value: Any = None) -> None: ...
-    def failed(self, error: BaseException) -> None: ...
+    def __init__(self, always_strong: bool, counters: dict[str, int]) -> None:
+        self.fences = 0
+        """How many times `fence` has been called."""
+        self.always_strong = always_strong
+        self.counters = counters
+        self.unfinished: set[Endpoint] = set()
+        """The endpoints with operations pending."""
 
 
-class Operation(Protocol):
+class Flush:
+    """The operations submitted between one flush and the next."""
+
+    def __init__(self) -> None:
+        self.unfinished = 0
+        self.callback: Callable[[], None] = nothing
+
+
+class Operation:
     """A one-sided operation, as its endpoint tracks it."""
 
+    endpoint: Endpoint
     id: int
     load: int
     """Roughly the memory that it ties up, here or at the target, until it completes."""
     ordered: bool
     """Whether the target is done with its memory before handling the next message of lane 0."""
+    _flush: Flush
 
-    def start(self) -> None: ...
-    def acknowledged(self) -> None: ...
-    def land(self, position: int, data: Payload) -> None: ...
-    def report_failure(self, error: BaseException) -> None: ...
-    def fail(self, error: BaseException) -> None: ...
+    def start(self) -> None:
+        raise NotImplementedError
+
+    def acknowledged(self) -> None:
+        self.endpoint.complete(self)
+
+    def land(self, position: int, data: Payload, start: int) -> None:
+        """`data[start:]` has come, for the result's elements from `position` on."""
+        raise self.unasked()
+
     def place(self, position: int, nbytes: int) -> memoryview | None:
         """Where data can go without `land`, to be followed by `acknowledged`."""
+        return None
+
+    def report_failure(self, error: BaseException) -> None:
+        """Tell whoever started it that it will not complete."""
+
+    def fail(self, error: BaseException) -> None:
+        self.report_failure(error)
+        self.endpoint.complete(self)
+
+    def unasked(self) -> Malformed:
+        return Malformed(f"rank {self.endpoint.rank} sent data that nothing asked for")
 
 
-class Endpoint:
-    """Made on first use, as are its channels."""
-
-    __slots__ = (
-        "_bundle",
-        "_bundle_bytes",
-        "_channels",
-        "_engine",
-        "_fences_seen",
-        "_flushes",
-        "_held",
-        "_open",
-        "_running",
-        "_unordered",
-        "batch",
-        "batched",
-        "bundling",
-        "bytes_sent",
-        "clear_at",
-        "defined",
-        "load",
-        "messages_sent",
-        "pending",
-        "probing",
-        "rank",
-        "selector",
-        "send0",
-        "window",
-    )
+class Endpoint(Lanes):
+    """All that this rank keeps for one peer. Made on first use."""
 
     def __init__(
         self,
-        engine: Engine,
+        poller: Poller,
         rank: int,
         lanes: int,
         open_lane: Callable[[int], Channel],
         selector: Selector,
+        ordering: Ordering,
     ) -> None:
-        self._engine = engine
-        self.rank = rank
+        Lanes.__init__(self, poller, rank, lanes, open_lane)
         self.selector = selector
-        self._open = open_lane
-        self._channels: list[Channel | None] = [None] * lanes
-        self.send0: Callable[[bytes], None] = self._first_send
-        self.messages_sent = 0
-        self.bytes_sent = 0
-        self.bundling = False
-        """While set, `send` gathers heads, which leave as one message in `send_bundle`."""
-        self._bundle: list[bytes] = []
-        self._bundle_bytes = 0
+        self.short_below = selector.short_below
+        self.shares_memory = selector.shares_memory
+        self.bytes_stored = self.bytes_loaded = 0
+        """What this rank has copied directly, to and from the peer's memory."""
+        self.calls: Any = None
+        """Remote invocation's share, kept here to spare it a second look-up for each call."""
 
-        self.pending: OrderedDict[int, Operation] = OrderedDict()
-        """Unfinished one-sided operations by id, oldest first, held ones included."""
+        self.pending: dict[int, Operation] = {}
+        """Unfinished operations by id, held ones included."""
         self.load = 0
+        self._last_id = 0
         self._running = 0
         self._unordered = 0
-        self._flushes: deque[tuple[int, Callable[[], None]]] = deque()
+        self._flushes: deque[Flush] = deque()
+        self._next_flush = Flush()
 
+        self._ordering = ordering
         self._fences_seen = 0
         self._held: deque[Callable[[], None] | None] = deque()
         """What waits behind a strong fence. `None` is a later fence, not yet settled."""
-        self.clear_at = 0
-        """Equals `engine.fences` exactly when the next operation may start without `admit`."""
-
-        # Remote invocation's share, kept here to spare it a second look-up for each call.
-        self.batch = bytearray()
-        self.batched = 0
-        """How many calls are marshalled in `batch`."""
-        self.defined = RESERVED
-        """The peer knows the functions whose numbers are below this."""
-        self.window = engine.call_window
-        self.probing = False
-
-    @property
-    def lanes(self) -> int:
-        return len(self._channels)
-
-    def channel(self, lane: int) -> Channel:
-        channel = self._channels[lane]
-        if channel is None:
-            channel = self._channels[lane] = self._open(lane)
-        return channel
-
-    def bulk_lane(self, serial: int) -> int:
-        """The lane for something large: any but lane 0, if there is another."""
-        others = len(self._channels) - 1
-        return 1 + serial % others if others else 0
-
-    def _first_send(self, head: bytes) -> None:
-        self.send0 = self.channel(0).send
-        self.send0(head)
-
-    def send(self, head: bytes) -> None:
-        """Send a head on lane 0."""
-        if self.bundling:
-            self._bundle.append(head)
-            self._bundle_bytes += len(head)
-            if self._bundle_bytes > INLINE:
-                self.send_bundle()
-            return
-        self.messages_sent += 1
-        self.bytes_sent += len(head)
-        self.send0(head)
-
-    def send_bundle(self) -> None:
-        """Send what has been gathered, if anything, and stop gathering."""
-        self.bundling = False
-        if self._bundle:
-            heads, self._bundle, self._bundle_bytes = self._bundle, [], 0
-            self.post(KIND.pack(BUNDLE), marshal.dumps(heads, MARSHAL))
-
-    def send_body(
-        self, head: bytes, body: Payload, lane: int = 0, done: Callable[[], None] = nothing
-    ) -> None:
-        """Send `body` without copying it. It must not change until `done` is called."""
-        self.messages_sent += 1
-        self.bytes_sent += len(head) + len(body)
-        self.channel(lane).send_body(head, memoryview(body), done)
-        self._engine.wake_sleepers()  # What didn't fit needs polling.
-
-    def post(self, header: bytes, payload: Payload) -> None:
-        """Send, on lane 0, a payload that nobody will change."""
-        if len(payload) <= INLINE:
-            self.send(header + payload)
-        else:
-            self.send_body(header, payload)
+        self._clear_at = 0
+        """Equals `ordering.fences` exactly when an operation may start without `admit`."""
 
     def submit(self, operation: Operation, bundled: bool = False) -> None:
         """Track `operation` until `complete`, and start it as soon as fences allow.
 
         A `bundled` one waits for company: until a flush, a fence, or one that is not bundled.
         """
-        self._track(operation)
-        if self.clear_at != self._engine.fences:
-            self.admit(lambda: self._start(operation))
-        elif bundled:
-            self.bundling = True
-            try:
-                self._start(operation)
-            finally:
-                self.bundling = False
-        else:
-            if self._bundle:
-                self.send_bundle()
-            self._start(operation)
-
-    def adopt(self, operation: Operation) -> None:
-        """Track an ordered operation that has started already."""
-        self._track(operation)
-        self._running += 1
-
-    def _track(self, operation: Operation) -> None:
+        self._last_id += 1
+        operation.endpoint, operation.id = self, self._last_id
+        operation._flush = self._next_flush
+        operation._flush.unfinished += 1
+        if not self.pending:
+            self._ordering.unfinished.add(self)
         self.pending[operation.id] = operation
         self.load += operation.load
-        self._engine.unfinished.add(self)
+        if self.is_fenced():
+            self.admit(partial(self._start, operation))
+        elif bundled:
+            self.bundling = True
+            self._start(operation)
+            self.bundling = False
+        else:
+            self.send_bundle()
+            self._start(operation)
 
     def _start(self, operation: Operation) -> None:
         self._running += 1
@@ -217,20 +148,24 @@ class Endpoint:
         if not operation.ordered:
             self._unordered -= 1
         if not self.pending:
-            self._engine.unfinished.discard(self)
-        while self._flushes and not (self.pending and self._oldest() <= self._flushes[0][0]):
-            self._flushes.popleft()[1]()
+            self._ordering.unfinished.discard(self)
+        operation._flush.unfinished -= 1
+        while self._flushes:
+            oldest = self._flushes[0]
+            if oldest.unfinished:
+                break
+            self._flushes.popleft()
+            oldest.callback()
         if self._held and not self._running:
-            self._engine.soon(self._release)
-
-    def _oldest(self) -> int:
-        return next(iter(self.pending))
+            self._poller.soon(self._release)
 
     def when_flushed(self, callback: Callable[[], None]) -> None:
         """Call `callback` once the operations that are pending now have completed."""
         self.send_bundle()
         if self.pending:
-            self._flushes.append((next(reversed(self.pending)), callback))
+            self._next_flush.callback = callback
+            self._flushes.append(self._next_flush)
+            self._next_flush = Flush()
         else:
             callback()
 
@@ -239,38 +174,43 @@ class Endpoint:
         """Whether anything still waits on this rank for its turn, or for the rest to be sent."""
         return bool(self._held or self._unordered)
 
+    def is_fenced(self) -> bool:
+        """Whether the next operation or call has to go through `admit`."""
+        return self._clear_at != self._ordering.fences
+
     def admit(self, start: Callable[[], None]) -> None:
         """Call `start`, now or later, once every fence before it is satisfied."""
         self.send_bundle()
-        fenced = self._fences_seen != self._engine.fences
-        self._fences_seen = self._engine.fences
+        fenced = self._fences_seen != self._ordering.fences
+        self._fences_seen = self._ordering.fences
         if self._held:
             self._held.extend((None, start) if fenced else (start,))
         elif fenced and self._must_wait():
-            self.clear_at = -1
+            self._clear_at = -1
             self._held.append(start)
         else:
-            self.clear_at = self._fences_seen
+            self._clear_at = self._fences_seen
             start()
 
     def is_clear(self) -> bool:
         """Settle any new fence, and say whether an operation may start now. Takes the lock."""
-        if self.clear_at != self._engine.fences:
-            with self._engine.lock:
-                if not self._held:
-                    self.admit(nothing)
-                return not self._held
-        return True
+        if self.is_fenced():
+            self._poller.commit(self._settle)
+        return not self.is_fenced()
+
+    def _settle(self) -> None:
+        if not self._held:
+            self.admit(nothing)
 
     def _must_wait(self) -> bool:
         """Settle one fence, as cheaply as what is in flight allows."""
-        engine = self._engine
-        if engine.always_strong or self._unordered:
-            engine.counters["fence.strong"] += 1
+        counters = self._ordering.counters
+        if self._ordering.always_strong or self._unordered:
+            counters["fence.strong"] += 1
             return self._running > 0
         # Every operation and call begins with a message on lane 0, so that lane's order puts all
         # later ones after the ordered ones in flight.
-        engine.counters["fence.weak" if self._running else "fence.skipped"] += 1
+        counters["fence.weak" if self._running else "fence.skipped"] += 1
         return False
 
     def _release(self) -> None:
@@ -282,4 +222,4 @@ class Endpoint:
                 start()
             elif self._must_wait():
                 return
-        self.clear_at = self._fences_seen
+        self._clear_at = self._fences_seen

@@ -1,221 +1,164 @@
-"""Starts one-sided operations whose arguments have been checked.
-
-Each method returns what the user's call returns. None may be called with the engine's lock held.
-"""
+"""Starts one-sided operations whose arguments have been checked, and hands them their answers."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, Final
+from functools import partial
+from typing import Any
 
-from .._async.future import Future
-from .._async.notifier import Notifier
-from .._async.passes import block
-from .._async.persona import local
-from .._settings import PROTOCOLS
-from .caller import Call, Caller
-from .endpoint import Endpoint, Report
+import numpy as np
+
+from .._async import notifier, passes, persona
+from .._async.completions import Completions
+from .._async.future import Completion
+from . import wire
+from .endpoint import Endpoint, Operation
 from .engine import Engine
-from .protocols import Name
-from .transfers import Array, Atomic, Get, Place, Put, SentPut, Transfer, Update
-from .wire import INLINE
+from .poller import Placement
+from .transfers import Get, Put, Transfer
+from .wire import Payload
 
-MOST_LOAD: Final = 32 << 20
+_MOST_LOAD = 32 << 20
 """How much memory the unfinished operations to one peer may tie up before the next one waits."""
 
-_COUNTERS: Final = {name: f"protocol.{name}" for name in PROTOCOLS}
+_unpack_answer = wire.ANSWER.unpack_from
+_unpack_ids = wire.WORD.iter_unpack
+_ANSWER_SIZE = wire.ANSWER.size
 
 
-class Initiator:
-    def __init__(self, engine: Engine, caller: Caller, *, bundles: bool = False) -> None:
-        """One that `bundles` lets its short operations wait for a flush, to travel together."""
-        self._bundles = bundles
-        self._engine = engine
-        self._caller = caller
+def start(engine: Engine, transfer: Transfer, cx: Completions, completion: Completion) -> Any:
+    """The one way in for every put, get and atomic. Returns what the user's call returns."""
+    _prepare(engine, transfer, cx, completion)
+    if transfer.region.memory is not None and transfer.endpoint.is_clear():
+        memory = transfer.region.memory
+        if memory is not None:
+            return _apply_now(engine, transfer, memory)
+    transfer.plan(cx._buffered)
+    _wait_for_room(transfer.endpoint)
+    result = completion._begin()
+    if transfer.owns_source:
+        completion._source_done(True)
+    engine.commit(transfer.submit)
+    persona.this_thread().current._sent = True
+    notifier.wait_for_source(cx, completion)
+    return result
 
-    def put(self, notifier: Notifier, source: Array, target: Place) -> Any:
-        """Store `source`, which has as many elements as `target`."""
-        endpoint, remote = self._prepare(notifier, target)
-        result = notifier.begin()
-        if target.region.memory is not None and endpoint.is_clear():
-            target.write(source)
-            self._finish_directly(notifier, endpoint, remote)
-            return result
-        protocol = self._choose_put(endpoint, target, source, notifier.buffered)
-        put = Put(endpoint, target, protocol, notifier, self._caller, remote)
-        if notifier.buffered and not (put.ordered and endpoint.is_clear()):
-            source = source.copy()
-            put.load += source.nbytes
-            notifier.source_done(in_call=True)
-        self._issue(put.of(source))
-        notifier.free_source()
+
+def _prepare(engine: Engine, transfer: Transfer, cx: Completions, completion: Completion) -> None:
+    transfer.engine = engine
+    transfer.endpoint = engine.endpoint(transfer.region.rank)
+    transfer.completion = completion
+    transfer.remote = ()
+    if cx._remote:
+        client = engine.rpc_client
+        transfer.remote = [client.prepare("as_rpc", fn, args) for fn, args in cx._remote]
+        for call in transfer.remote:
+            client.charge(transfer.endpoint, call)
+
+
+def _apply_now(engine: Engine, transfer: Transfer, memory: Any) -> Any:
+    completion = transfer.completion
+    try:
+        value = transfer.apply(memory)
+    except UnicodeDecodeError as error:  # numpy calls bytes to str a safe cast.
+        result = completion._begin()
+        completion._failed(error)
         return result
-
-    def track_put(self, endpoint: Endpoint, id: int, nbytes: int) -> Future[None]:
-        """The future of a short put that a shortcut has sent. This alone needs the lock."""
-        persona = local.thread.current
-        persona._sent = True
-        put = SentPut(id, endpoint, nbytes, Future(persona))
-        endpoint.adopt(put)
-        self._engine.counters["protocol.short"] += 1
-        return put.future
-
-    def get(self, notifier: Notifier, target: Place, out: Array, value: Callable[[], Any]) -> Any:
-        """Fill `out`, which has as many elements as `target`. Its value is `value()`."""
-        endpoint, remote = self._prepare(notifier, target, reads=True)
-        result = notifier.begin()
-        if target.region.memory is not None and endpoint.is_clear():
-            try:
-                target.read(out)
-            except UnicodeDecodeError as error:  # numpy calls bytes to str a safe cast.
-                notifier.failed(error)
-            else:
-                self._finish_directly(notifier, endpoint, remote, value())
-            return result
-        self._issue(self._new_get(endpoint, target, out, notifier, remote).into(out, value))
-        notifier.free_source()
-        return result
-
-    def update(
-        self,
-        notifier: Notifier,
-        target: Place,
-        update: Update,
-        value: Callable[[], Any],
-        in_order: bool = True,
-    ) -> Any:
-        """Apply an atomic operation to each element of `target`.
-
-        Those sent `in_order` share lane 0. Any other leaves it free if it is large.
-        """
-        endpoint, remote = self._prepare(notifier, target)
-        result = notifier.begin()
-        direct = target.region.memory is not None
-        if direct and endpoint.is_clear():
-            with self._engine.lock:  # Without the C extension, this is what makes it atomic.
-                target.update(update)
-            self._finish_directly(notifier, endpoint, remote, value())
-            return result
-        small = 8 * target.layout.size + 2 * target.layout.nbytes <= INLINE
-        protocol: Name = "direct" if direct else "short" if small else "eager"
-        if protocol == "eager" and not in_order:
-            chosen = endpoint.selector.select(target.layout.nbytes, "put", True)
-            protocol = "eager" if chosen in ("short", "eager") else "rendezvous"
-        notifier.source_done(in_call=True)
-        atomic = Atomic(endpoint, target, protocol, notifier, self._caller, remote)
-        self._issue(atomic.of(update, value))
-        return result
-
-    def copy(
-        self, notifier: Notifier, origin: Place, target: Place, staged: Array, source: Array
-    ) -> Any:
-        """Read `origin` into `staged`, then store `source`, a view of that, at `target`.
-
-        Both halves are issued now, so that fences and flushes at either rank count this copy.
-        """
-        endpoint, remote = self._prepare(notifier, target)
-        result = notifier.begin()
-        protocol = self._choose_put(endpoint, target, source, False)
-        put = Put(endpoint, target, protocol, notifier, self._caller, remote)
-        put.of(source, filled=False)
-        first = self._engine.endpoints[origin.region.rank]
-        self._count(origin, reads=True)
-        get = self._new_get(first, origin, staged, _Relay(put, notifier), ())
-        get.load += staged.nbytes
-        self._issue(get.into(staged, lambda: None), put)
-        notifier.free_source()
-        return result
-
-    def flush(self, endpoints: Sequence[Endpoint], done: Callable[[], None]) -> None:
-        """Call `done`, under the lock, once what is now pending at `endpoints` has completed."""
-        left = len(endpoints) + 1
-
-        def one_less() -> None:
-            nonlocal left
-            left -= 1
-            if not left:
-                done()
-
-        with self._engine.lock:
-            for endpoint in endpoints:
-                endpoint.when_flushed(one_less)
-            one_less()
-
-    def _count(self, place: Place, reads: bool) -> None:
-        engine, owner = self._engine, place.region.rank
-        if engine.copied is not None and place.region.memory is not None:
-            pair = (owner, engine.rank) if reads else (engine.rank, owner)
-            with engine.lock:
-                engine.copied[pair] += place.layout.nbytes
-
-    def _prepare(
-        self, notifier: Notifier, target: Place, reads: bool = False
-    ) -> tuple[Endpoint, Sequence[Call]]:
-        """The last step that can refuse the operation."""
-        endpoint = self._engine.endpoints[target.region.rank]
-        remote = notifier.remote and [self._caller.prepare("as_rpc", *c) for c in notifier.remote]
-        self._count(target, reads)
-        return endpoint, remote or ()
-
-    def _finish_directly(
-        self, notifier: Notifier, endpoint: Endpoint, remote: Sequence[Call], value: Any = None
-    ) -> None:
-        self._engine.direct += 1
-        for call in remote:
-            self._caller.call(endpoint, call, None)
-        notifier.done(value, in_call=True)
-
-    def _choose_put(self, endpoint: Endpoint, target: Place, source: Array, buffered: bool) -> Name:
-        if target.region.memory is not None:
-            return "direct"
-        nbytes, selector = target.layout.nbytes, endpoint.selector
-        if nbytes < selector.short_below:
-            return "short"
-        dense = target.layout.contiguous and target.matches(source)
-        return selector.select(nbytes, "put", dense, buffered)
-
-    def _new_get(
-        self, endpoint: Endpoint, target: Place, out: Array, report: Report, remote: Sequence[Call]
-    ) -> Get:
-        protocol: Name = "direct"
-        if target.region.memory is None:
-            dense = target.layout.contiguous and target.matches(out)
-            protocol = endpoint.selector.select(target.layout.nbytes, "get", dense)
-        return Get(endpoint, target, protocol, report, self._caller, remote)
-
-    def _issue(self, *transfers: Transfer) -> None:
-        engine = self._engine
-        for transfer in transfers:
-            endpoint = transfer.endpoint
-            if endpoint.load > MOST_LOAD:
-                block(lambda: endpoint.load <= MOST_LOAD // 2)  # noqa: B023
-            for call in transfer.remote:
-                self._caller.charge(endpoint, call)
-        local.thread.current._sent = True
-        with engine.lock:
-            for transfer in transfers:
-                transfer.id = engine.new_id()
-                if transfer.protocol == "direct":
-                    engine.direct += 1
-                else:
-                    engine.counters[_COUNTERS[transfer.protocol]] += 1
-                bundled = self._bundles and transfer.ordered and transfer.protocol == "short"
-                transfer.endpoint.submit(transfer, bundled)
+    result = completion._begin()
+    engine.direct += 1
+    if transfer.remote:
+        engine.commit(transfer.call_remote)
+        persona.this_thread().current._sent = True
+    completion._done(value, True)
+    return result
 
 
-class _Relay:
-    """The report of a copy's first half, which sets off the second."""
+def _wait_for_room(endpoint: Endpoint) -> None:
+    if endpoint.load > _MOST_LOAD:
+        passes.block(partial(_has_room, endpoint))
 
-    def __init__(self, put: Put, notifier: Notifier) -> None:
+
+def _has_room(endpoint: Endpoint) -> bool:
+    return endpoint.load <= _MOST_LOAD // 2
+
+
+def start_copy(engine: Engine, get: Get, put: Put, cx: Completions, completion: Completion) -> Any:
+    """Have `get` fill the array of which `put`'s source is a view, and then `put` store that.
+
+    Both are issued now, so that fences and flushes at either rank count this copy.
+    """
+    relay = _Relay(put)
+    _prepare(engine, put, cx, completion)
+    _prepare(engine, get, notifier.checked("copy", None), relay)
+    get.plan(False)
+    get.load += get.nbytes
+    put.plan_relayed()
+    _wait_for_room(get.endpoint)
+    _wait_for_room(put.endpoint)
+    result = completion._begin()
+    engine.commit(partial(relay.submit, get))
+    persona.this_thread().current._sent = True
+    notifier.wait_for_source(cx, completion)
+    return result
+
+
+class _Relay(Completion):
+    """The completion of a copy's get, which lets its put go on."""
+
+    def __init__(self, put: Put) -> None:
         self._put = put
-        self._notifier = notifier
 
-    def source_done(self) -> None:
-        self._notifier.source_done()
+    def submit(self, get: Get) -> None:
+        get.submit()
+        self._put.submit()
 
-    def done(self, value: Any = None) -> None:
-        self.source_done()
-        self._put.resume()
+    def _done(self, value: Any = None, in_call: bool = False) -> None:
+        self._put.completion._source_done()
+        self._put.resume(None)
 
-    def failed(self, error: BaseException) -> None:
+    def _failed(self, error: BaseException) -> None:
         self._put.resume(error)
+
+
+class Answers:
+    """An operation that was refused is gone, though more answers to it may follow."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        engine.handle(wire.ACK, self._on_ack)
+        engine.handle(wire.DATA, self._on_data, self._place_data)
+        engine.handle(wire.REFUSED, self._on_refused)
+
+    def _find(self, peer: int, id: int) -> Operation | None:
+        return self._engine.endpoint(peer).pending.get(id)
+
+    def _on_ack(self, peer: int, head: bytes) -> None:
+        for (id,) in _unpack_ids(head[1:]):
+            self._acknowledge(peer, id)
+
+    def _acknowledge(self, peer: int, id: int) -> None:
+        operation = self._find(peer, id)
+        if operation is not None:
+            operation.acknowledged()
+
+    def _on_data(self, peer: int, head: bytes, body: Payload | None = None) -> None:
+        _, id, position = _unpack_answer(head)
+        operation = self._find(peer, id)
+        if operation is None:
+            return
+        if body is None:
+            operation.land(position, head, _ANSWER_SIZE)
+        else:
+            operation.land(position, body, 0)
+
+    def _place_data(self, peer: int, head: bytes, nbytes: int) -> Placement:
+        _, id, position = _unpack_answer(head)
+        operation = self._find(peer, id)
+        if operation is not None and (own := operation.place(position, nbytes)):
+            return own, partial(self._acknowledge, peer, id)
+        buffer = np.empty(nbytes, np.uint8).data
+        return buffer, partial(self._on_data, peer, head, buffer)
+
+    def _on_refused(self, peer: int, head: bytes) -> None:
+        operation = self._find(peer, wire.ID.unpack_from(head)[1])
+        if operation is not None:
+            operation.fail(ValueError(head[wire.ID.size :].decode()))

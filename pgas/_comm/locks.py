@@ -13,6 +13,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import count
 from typing import Final, NamedTuple
 
 import numpy as np
@@ -21,8 +22,9 @@ from pgas_transports import atomics
 
 from .._memory.space import AddressSpace
 from . import wire
-from .endpoint import Endpoint, Payload
-from .engine import Engine, Malformed
+from .endpoint import Operation
+from .engine import Engine
+from .wire import Malformed
 
 # A slot is 0 or `ticket << 3 | state | exclusive`, so that sorting slots gives the queue.
 _EXCLUSIVE: Final = 1
@@ -108,6 +110,7 @@ class Locks:
     def __init__(self, engine: Engine, space: AddressSpace) -> None:
         self._engine = engine
         self._space = space
+        self._new_id = count(1).__next__
         self._waiting: dict[tuple[Lock, int], Callable[[], None]] = {}
         """By lock and slot: the requests, not yet granted, of which this rank is the agent."""
         self._asked: dict[Lock, tuple[int, Callable[[], None]]] = {}
@@ -123,7 +126,7 @@ class Locks:
             if bakery := self._bakery(lock):
                 self._join(bakery, lock, slot, exclusive, granted)
                 return
-            id, endpoint = self._engine.new_id(), self._engine.endpoints[lock.owner]
+            id, endpoint = self._new_id(), self._engine.endpoint(lock.owner)
             self._asked[lock] = id, granted
             # Fences hold it as they do a release, so that it cannot overtake the last one.
             endpoint.admit(
@@ -137,9 +140,7 @@ class Locks:
                 self._leave(bakery, lock, slot)
                 return
             self._asked.pop(lock, None)
-            id, endpoint = self._engine.new_id(), self._engine.endpoints[lock.owner]
-            head = wire.LOCKING.pack(wire.UNLOCK, id, *lock, slot, False)
-            endpoint.submit(_Release(endpoint, id, head))
+            self._engine.endpoint(lock.owner).submit(_Release(lock, slot))
 
     def rival(self, lock: Lock, exclusive: bool) -> int | None:
         """The slot of a conflicting holder, if one can be seen without a message."""
@@ -166,7 +167,7 @@ class Locks:
         for slot in bakery.due():
             if not self._grant(bakery, lock, slot):
                 head = wire.LOCKING.pack(wire.TURN, 0, *lock, slot, False)
-                self._engine.endpoints[bakery.agent(slot)].send(head)
+                self._engine.endpoint(bakery.agent(slot)).send(head)
 
     def _grant(self, bakery: Bakery, lock: Lock, slot: int) -> bool:
         """Give `slot` its turn, if this rank is its agent."""
@@ -187,13 +188,13 @@ class Locks:
 
     def _on_lock(self, peer: int, head: bytes) -> None:
         _, bakery, lock, slot, exclusive = self._read(peer, head)
-        answer = partial(self._engine.endpoints[peer].send, wire.KIND.pack(wire.LOCKED) + head[1:])
+        answer = partial(self._engine.endpoint(peer).send, wire.KIND.pack(wire.LOCKED) + head[1:])
         self._join(bakery, lock, slot, exclusive, answer)
 
     def _on_unlock(self, peer: int, head: bytes) -> None:
         id, bakery, lock, slot, _ = self._read(peer, head)
         self._leave(bakery, lock, slot)
-        self._engine.endpoints[peer].send(wire.ID.pack(wire.ACK, id))
+        self._engine.endpoint(peer).send(wire.ID.pack(wire.ACK, id))
 
     def _on_locked(self, peer: int, head: bytes) -> None:
         _, id, *where, _, _ = wire.LOCKING.unpack(head)
@@ -208,31 +209,14 @@ class Locks:
             self._grant(bakery, lock, slot)
 
 
-class _Release:
+class _Release(Operation):
     """The operation that clears a slot on another node, behind all ordered ones before it."""
 
-    load = 0
-    ordered = True
-
-    def __init__(self, endpoint: Endpoint, id: int, head: bytes) -> None:
-        self._endpoint = endpoint
-        self.id = id
-        self._head = head
+    def __init__(self, lock: Lock, slot: int) -> None:
+        self.load = 0
+        self.ordered = True
+        self._lock = lock
+        self._slot = slot
 
     def start(self) -> None:
-        self._endpoint.send(self._head)
-
-    def acknowledged(self) -> None:
-        self._endpoint.complete(self)
-
-    def land(self, position: int, data: Payload) -> None:
-        raise Malformed(f"rank {self._endpoint.rank} answered the release of a lock with data")
-
-    def place(self, position: int, nbytes: int) -> None:
-        return None
-
-    def report_failure(self, error: BaseException) -> None:
-        pass  # Whoever flushes it hears of the job's failure.
-
-    def fail(self, error: BaseException) -> None:
-        raise Malformed(f"rank {self._endpoint.rank} refused the release of a lock: {error}")
+        self.endpoint.send(wire.LOCKING.pack(wire.UNLOCK, self.id, *self._lock, self._slot, False))

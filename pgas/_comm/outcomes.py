@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import os
 import traceback
 from contextlib import suppress
 from types import TracebackType
 from typing import Any, Final
 
 from .._errors import RemoteError
-from .endpoint import Payload
+from .._frames import LIBRARY
 from .serialization import pack, plain_size, unpack
+from .wire import Payload
 
 PLAIN: Final = 0
 PICKLED: Final = 1
 RAISED: Final = 2
 
-_PACKAGE: Final = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _NOTE: Final = "Raised on rank "
 
 
@@ -39,7 +38,7 @@ def of_error(error: BaseException, rank: int) -> tuple[int, Payload]:
 
 def _users(frames: TracebackType | None) -> TracebackType | None:
     """A traceback without the library's frames at its start."""
-    while frames and frames.tb_frame.f_code.co_filename.startswith(_PACKAGE):
+    while frames and frames.tb_frame.f_code.co_filename.startswith(LIBRARY):
         frames = frames.tb_next
     return frames
 

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
+from .._async import job
 from .._errors import no_job
 
 
@@ -108,15 +109,17 @@ class Registry:
 
         `members` has a bit for each world rank that constructs it. No other may wait for that.
         """
-        if current is not self or name not in self._live:
+        if _current() is not self or name not in self._live:
             raise Destroyed(f"this {name.kind} has been destroyed, or its job has ended")
         return _find, (self.job, members, *name)
 
 
-current: Registry | None = None
+def _current() -> Registry | None:
+    return getattr(job.current(), "registry", None)
 
 
 def _find(job: int, members: int, *name: Any) -> Any:
+    current = _current()
     if current is None or current.job != job:
         raise no_job(f"receiving a {name[0]}")
     if not members >> current.rank & 1:

@@ -21,9 +21,8 @@ import cloudpickle
 import numpy as np
 from numpy.typing import NDArray
 
-from .endpoint import Payload
 from .registry import Destroyed
-from .wire import INLINE, MARSHAL, padded
+from .wire import INLINE, MARSHAL, Payload, padded
 
 _SMALL: Final = frozenset({type(None), bool, float, complex})
 """Exact types that are immutable, small, and survive `marshal`. They need no pickling,"""

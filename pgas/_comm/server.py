@@ -12,19 +12,17 @@ from functools import partial
 from types import CoroutineType
 from typing import Any, Final
 
+from .._async import job
 from .._async.future import Future
 from .._async.persona import Persona
-from .._async.runtime import runtime
-from .._fastpath import shortcut
 from . import outcomes, wire
 from .caller import Caller
-from .endpoint import Payload
 from .engine import Engine
 from .functions import Function, learn
 from .outcomes import PLAIN
 from .registry import Registry, Unconstructed
 from .serialization import unpack
-from .wire import INLINE, MARSHAL
+from .wire import INLINE, MARSHAL, Payload
 
 Calls = list[tuple[int, int, Any]]
 """Each a function's number, a reply id or 0, and arguments."""
@@ -77,9 +75,9 @@ class Server:
         self.running = 0
         """How many `async` handlers have not."""
         caller.on_stall = self._grant_all
-        engine.handle(wire.DEFINE, wire.KIND, self._on_define)
-        engine.handle(wire.CALLS, None, self._on_calls)
-        engine.handle(wire.ARGUMENTS, wire.CALL, self._on_arguments)
+        engine.handle(wire.DEFINE, self._on_define)
+        engine.handle(wire.CALLS, self._on_calls)
+        engine.handle(wire.ARGUMENTS, self._on_arguments)
         engine.handlers[wire.LARGE_CALL] = self._on_large_call
         engine.handlers[wire.PROBE] = self._on_probe
 
@@ -90,11 +88,10 @@ class Server:
             self.tables.setdefault(peer, [operator.call, partial(self._traced, peer)])
         return self.tables[peer]
 
-    def _on_define(self, peer: int, head: bytes, payload: Payload) -> None:
-        for definition in marshal.loads(payload):
+    def _on_define(self, peer: int, head: bytes, body: Payload | None = None) -> None:
+        for definition in marshal.loads(body or head[1:]):
             learn(self._table(peer), definition)
 
-    @shortcut("on_calls")
     def _on_calls(self, peer: int, head: bytes, body: Payload | None = None) -> None:
         # Left marshalled until they run, when they take a tenth of the memory.
         work = peer, body or head[1:]
@@ -135,7 +132,7 @@ class Server:
         with self._engine.lock:
             if self._probes.get(peer) is probe:
                 del self._probes[peer]
-                self._engine.endpoints[peer].send(wire.KIND.pack(wire.GRANT))
+                self._engine.endpoint(peer).send(wire.KIND.pack(wire.GRANT))
 
     def _grant_all(self) -> None:
         """A rank that waits for room runs no calls, so it must not make others wait for that."""
@@ -157,7 +154,6 @@ class Server:
                 self._master._queue.extendleft(reversed(held))
                 self._master._post(lambda _: None, None)  # Wakes its thread.
 
-    @shortcut("run_calls")
     def _run(self, work: tuple[int, Calls | Payload]) -> None:
         if self.gate is not None:
             self.gate.append((self._run, work))
@@ -205,7 +201,7 @@ class Server:
         self, peer: int, reply: int, handler: CoroutineType[Any, Any, Any]
     ) -> None:
         in_async_handler.set(True)
-        tracer = runtime.tracer
+        tracer = job.current().observer
         span = tracer.begin("handler", handler.__qualname__) if tracer else None
         try:
             result = await handler
@@ -235,13 +231,13 @@ class Server:
             self.finished += 1
         else:
             error.add_note(f"This was in a call from rank {peer} that has no future to receive it.")
-            runtime.fail(error)
+            job.current().fail(error)
             raise error
 
     def _reply(self, peer: int, reply: int, outcome: int, value: Any) -> None:
         engine = self._engine
         with engine.lock:
-            endpoint = engine.endpoints[peer]
+            endpoint = engine.endpoint(peer)
             if outcome == PLAIN or len(value) <= INLINE:
                 endpoint.send(_REPLY + marshal.dumps((reply, outcome, value), MARSHAL))
             else:
@@ -249,7 +245,7 @@ class Server:
                 endpoint.send_body(head, value, endpoint.bulk_lane(reply))
 
     def _traced(self, peer: int, name: str, arrow: int, number: int, *args: Any) -> Any:
-        tracer = runtime.tracer
+        tracer = job.current().observer
         if tracer is None:
             return self.tables[peer][number](*args)
         began = tracer.now()

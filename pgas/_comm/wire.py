@@ -7,6 +7,13 @@ otherwise. Every rank of a job runs the same version, so none of this needs to s
 from struct import Struct
 from typing import Final
 
+Payload = bytes | memoryview
+
+
+class Malformed(ValueError):
+    """A peer sent what no healthy rank would."""
+
+
 INLINE: Final = 16 * 1024
 """The largest payload that travels in a head."""
 
@@ -16,7 +23,7 @@ PUT: Final = 1
 SCATTER: Final = 2
 """REQUEST (region, size of the layout); the payload is a layout, padding, and data."""
 GET: Final = 3
-"""FETCH; the payload is a layout."""
+"""FETCH, of contiguous bytes."""
 ATOMIC: Final = 4
 """UPDATE; the payload is int64 offsets, operands, and expected values."""
 PING: Final = 5
@@ -29,6 +36,8 @@ REFUSED: Final = 8
 """ID, then the reason as text."""
 BUNDLE: Final = 9
 """KIND; the payload is a marshalled list of the heads of requests, or of answers to them."""
+GATHER: Final = 14
+"""FETCH; the payload is a layout."""
 
 # Locks. Each is LOCKING.
 LOCK: Final = 10
@@ -59,12 +68,14 @@ FIRST_FREE: Final = 32
 """Kinds from here up belong to the layer above."""
 
 KIND: Final = Struct("<B")
+WORD: Final = Struct("<Q")
 ID: Final = Struct("<BQ")
 """kind, id"""
 REQUEST: Final = Struct("<BQIQ")
 """kind, id, region, offset or size"""
-FETCH: Final = Struct("<BQIQB")
-"""kind, id, region, position in the result, lane to stream on plus 1 (or 0 for a copy on lane 0)"""
+FETCH: Final = Struct("<BQIQBQQ")
+"""kind, id, region, position in the result, lane to stream on plus 1 (or 0 for a copy on lane 0),
+offset, bytes"""
 UPDATE: Final = Struct("<BQIBB?QQ")
 """kind, id, region, operation, type, whether to fetch, number of offsets, bytes of operands"""
 ANSWER: Final = Struct("<BQQ")

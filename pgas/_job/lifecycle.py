@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import inspect
 import os
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, NoReturn, TypeVar, TypeVarTuple
 
 import trio
 
-from .._async.runtime import runtime
+from .._async import job
 from .._async.waiting import require_trio
 from .._errors import ProgressError
-from . import bootstrap, cluster, job
+from . import bootstrap, cluster
 from . import waiting as waiting  # Loaded now, because the launcher asks it from a signal handler.
+from .membership import Membership
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -42,7 +44,7 @@ def run(main: Callable[[*Args], Awaitable[T]], *args: *Args) -> T:
         raise TypeError(f"pgas.run needs the function, not its call: pgas.run({name}, *args)")
     if not callable(main):
         raise TypeError(f"pgas.run needs an async function, not {main!r}: pgas.run(main)")
-    if job.current is not None:
+    if job.current().open:
         name = getattr(main, "__name__", "main")
         raise ProgressError(f"pgas.run was called inside a job; here, write `await {name}()`")
     if not trio.lowlevel.in_trio_run():
@@ -72,10 +74,10 @@ def init() -> AbstractAsyncContextManager[None, None]:
 
     It joins and leaves as `run` does. A process may enter it again after leaving it.
     """
-    return _Membership()
+    return _Init()
 
 
-class _Membership:
+class _Init:
     """`_in_job`, with advice for whoever uses it in any way but `async with`."""
 
     async def __aenter__(self) -> None:
@@ -94,16 +96,21 @@ class _Membership:
 @asynccontextmanager
 async def _in_job() -> AsyncIterator[None]:
     require_trio("pgas.init()")
-    if job.current is not None:
+    if job.current().open:
         raise ProgressError("this process is in a job already; leave it before entering another")
+    if not getattr(sys, "_is_gil_enabled", lambda: True)():
+        raise ProgressError(
+            "pgas relies on the GIL to guard what its threads share, and this Python runs without "
+            "one; set PYTHON_GIL=1"
+        )
     link = bootstrap.installed = bootstrap.installed or cluster.detect()
-    joined: job.Job | None = None
+    joined: Membership | None = None
     error: BaseException | None = None
     try:
         # The nursery holds async handlers. No exception crosses it, so none is put in a group.
         async with trio.open_nursery() as nursery:
             try:
-                joined = job.Job(link, nursery)
+                joined = Membership(link, nursery)
                 yield
                 await joined.leave()
             except BaseException as raised:
@@ -112,7 +119,7 @@ async def _in_job() -> AsyncIterator[None]:
             nursery.cancel_scope.cancel()
     except BaseException as raised:  # An outer scope has cancelled the handlers too.
         error = error or raised
-    if joined is not job.current:  # A forked child, on its way out.
+    if joined and not joined.engine.open:  # A forked child, on its way out.
         joined = None
     try:
         # Before the transports close, so that the launcher hears the cause before its echoes.
@@ -126,8 +133,8 @@ async def _in_job() -> AsyncIterator[None]:
 
 def _cause(error: BaseException | None) -> BaseException | None:
     """What ended the job, given what came out of its body. Ends the waits of other tasks."""
-    if runtime.failure is not None and not isinstance(error, SystemExit | KeyboardInterrupt):
-        return runtime.failure
+    if job.current().failure is not None and not isinstance(error, SystemExit | KeyboardInterrupt):
+        return job.current().failure
     if error is not None:
-        runtime.fail(ProgressError(f"the job has ended, with {error!r}"))
+        job.current().fail(ProgressError(f"the job has ended, with {error!r}"))
     return error

@@ -58,7 +58,7 @@ class Network:
     """For each rank, the lowest rank that shares memory with it."""
     heaps: dict[int, mmap]
     transports: list[Transport]
-    crowded: bool
+    oversubscribed: bool
 
 
 def join(bootstrap: Bootstrap, settings: Settings, engine: Engine) -> Network:

@@ -6,7 +6,7 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 
-from .._comm.rank import Rank
+from .._comm.engine import Engine
 from .._ops.collectives import gather
 from .._settings import format_size
 
@@ -17,12 +17,13 @@ _MOST_COLUMNS = 12
 _MOST_PAIRS = 24
 
 
-async def print_stats(here: Rank) -> None:
+async def print_stats(here: Engine) -> None:
     """Collective. Rank 0 prints every rank's counters, and the bytes between each pair."""
-    engine = here.engine
-    moved = Counter(engine.copied)
-    moved.update({(here.me, rank): end.bytes_sent for rank, end in list(engine.endpoints.items())})
-    if gathered := await gather((engine.stats(), moved)):
+    moved: Pairs = Counter()
+    for endpoint in here.endpoints():
+        moved[here.rank, endpoint.rank] += endpoint.bytes_sent + endpoint.bytes_stored
+        moved[endpoint.rank, here.rank] += endpoint.bytes_loaded
+    if gathered := await gather((here.stats(), moved)):
         pairs: Pairs = Counter()
         for _, theirs in gathered:
             pairs.update(theirs)

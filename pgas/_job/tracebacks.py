@@ -13,6 +13,7 @@ import threading
 from importlib.util import find_spec
 
 from pgas import _settings
+from pgas._frames import LIBRARY
 
 # Exception groups draw bars in the margin.
 _FRAME = re.compile(r'([ |]*)File "(.*)", line ')
@@ -49,7 +50,8 @@ def trim(text: str) -> str:
         return text
     library = os.path.dirname(os.__file__)
     hidden = (
-        *folders_of("pgas", "pgas_transports", "trio", "outcome"),
+        *LIBRARY,
+        *folders_of("trio", "outcome"),
         *(os.path.join(library, name) for name in ("contextlib.py", "runpy.py")),
         "<frozen runpy>",
         "<frozen importlib.",

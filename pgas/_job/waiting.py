@@ -11,9 +11,9 @@ from collections.abc import Iterator
 
 import trio
 
-from .._comm.rank import Rank
+from .._async import job
+from .._comm.engine import Engine
 from .._ops import collectives
-from . import job
 
 _LIBRARIES = tuple(
     os.path.dirname(file) + os.sep for file in (trio.__file__, os.path.dirname(__file__))
@@ -23,14 +23,14 @@ _MOST_TASKS = 20
 
 def describe() -> str:
     """What each trio task awaits, by file and line, and which operations are outstanding."""
-    joined = job.current
-    if joined is None or joined.root_task is None:
+    here = job.current()
+    if not isinstance(here, Engine) or here.membership.root_task is None:
         return ""
-    stacks = [stack for task in _tasks(joined.root_task) if (stack := _stack(task))]
+    stacks = [stack for task in _tasks(here.membership.root_task) if (stack := _stack(task))]
     lines = stacks[:_MOST_TASKS]
     if len(stacks) > _MOST_TASKS:
         lines.append(f"... and {len(stacks) - _MOST_TASKS} more tasks")
-    return "\n".join([*lines, *_outstanding(joined.rank), *collectives.describe()])
+    return "\n".join([*lines, *_outstanding(here), *collectives.describe()])
 
 
 def _tasks(task: trio.lowlevel.Task) -> Iterator[trio.lowlevel.Task]:
@@ -55,16 +55,16 @@ def _stack(task: trio.lowlevel.Task) -> str:
     return "\n".join([f"task {name} awaits:", *lines]) if lines else ""
 
 
-def _outstanding(here: Rank) -> Iterator[str]:
-    for endpoint in list(here.engine.unfinished):
+def _outstanding(here: Engine) -> Iterator[str]:
+    for endpoint in list(here.unfinished):
         yield f"{len(endpoint.pending)} one-sided operations to rank {endpoint.rank} are unfinished"
-    for endpoint in list(here.engine.endpoints.values()):
-        if endpoint.probing and here.caller.stalled:
+    for endpoint in here.endpoints():
+        if endpoint.calls and endpoint.calls.probing and here.rpc_client.stalled:
             yield f"a sender is waiting for rank {endpoint.rank} to run its earlier calls"
-    if here.caller.awaited:
-        yield f"{len(here.caller.awaited)} RPCs have no reply yet"
-    if here.server.running:
-        yield f"{here.server.running} async handlers are running"
+    if here.rpc_client.awaited:
+        yield f"{len(here.rpc_client.awaited)} RPCs have no reply yet"
+    if here.rpc_server.running:
+        yield f"{here.rpc_server.running} async handlers are running"
     for name, calls in list(here.registry.waiting.items()):
         yield f"{len(calls)} calls wait for this rank to construct {name.kind} number {name.serial}"
     if here.master._queue:

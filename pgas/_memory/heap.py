@@ -85,9 +85,10 @@ def to_global_ptr(array: NDArray[Any]) -> GlobalPtr:
 
 
 def _open_space(call: str) -> space.AddressSpace:
-    if space.current is None:
+    here = space.current()
+    if here is None:
         raise no_job(call)
-    return space.current
+    return here
 
 
 def _usage(allocator: Allocator, nbytes: int) -> str:

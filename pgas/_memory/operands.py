@@ -36,7 +36,7 @@ def check_target(call: str, target: object) -> None:
         )
     if not target._region.live:
         raise target._region.refusal(call)
-    if space.current is None:
+    if space.current() is None:
         raise no_job(call)
 
 
@@ -188,7 +188,7 @@ def _members(call: str, runs: Any, kind: type[GlobalPtr] | type[GlobalView]) -> 
     if not isinstance(runs, Iterable):
         raise TypeError(f"{call} needs {wanted}, not {type(runs).__name__}")
     members = list(runs)
-    if space.current is None:
+    if space.current() is None:
         raise no_job(call)
     region = dtype = None
     for member in members:

@@ -10,7 +10,6 @@ from typing import Any, ClassVar, SupportsIndex, overload
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from pgas._fastpath import shortcut
 from pgas._memory import space
 from pgas._memory.allocator import Allocation
 from pgas._memory.elements import element_type
@@ -161,7 +160,6 @@ class GlobalPtr(_Global):
         """A view of all `count` elements with this shape, in C order. One length may be -1."""
         return self._reshape(self._count, shape)
 
-    @shortcut("add")
     def __add__(self, k: SupportsIndex) -> "GlobalPtr":
         if type(k) is not int:
             try:
@@ -215,7 +213,6 @@ class GlobalPtr(_Global):
     ) -> "GlobalView": ...
     @overload
     def __getitem__(self, key: object) -> Any: ...
-    @shortcut("index")
     def __getitem__(self, key: object) -> Any:
         count, itemsize = self._count, self._dtype.itemsize
         # A scatter's key skips the general parser, which has the last word on all others.
@@ -323,7 +320,6 @@ class GlobalView(_Global):
             )
         return self._reshape(self.size, shape)
 
-    @shortcut("index")
     def __getitem__(self, key: object) -> Any:
         return self._select(self._shape, self._sliced("indexing"), key)
 
@@ -361,7 +357,7 @@ def _load(
 ) -> GlobalPtr:
     if rank < 0:
         return GlobalPtr.null
-    here = space.current
+    here = space.current()
     if here is not None and here.job == job:
         region = here.region(rank, key)
     else:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pgas._async import job
 from pgas._errors import NullPointerError, no_job
 from pgas._memory.allocator import Allocator
 from pgas._memory.elements import element_type
@@ -58,9 +59,10 @@ class Region:
         """The error for `call` being given a pointer into this region, which is not live."""
         if self.rank < 0:
             return NullPointerError(f"{call} was given a null pointer, which names no memory")
-        if current is None:
+        here = current()
+        if here is None:
             return no_job(call)
-        if current.job != self.job:
+        if here.job != self.job:
             return ValueError(
                 f"{call} was given a pointer to rank {self.rank} of another job; "
                 "a pointer is valid only in the job that made it"
@@ -162,4 +164,7 @@ class AddressSpace:
             del self.allocator, self._reserved
 
 
-current: AddressSpace | None = None
+def current() -> AddressSpace | None:
+    """That of the open job."""
+    space: AddressSpace | None = job.current().space
+    return space

@@ -1,18 +1,85 @@
-"""The functions of `pgas.atomic`."""
+"""The functions of `pgas.atomic`, and the checks that they share with windows."""
 
 from __future__ import annotations
 
 from typing import Any, Protocol, TypeVar, overload
 
-from pgas_transports.atomics import Op
+from pgas_transports import raw
+from pgas_transports.atomics import TYPES, Op
 
+from .._async import notifier
 from .._async.completions import Completions
 from .._async.future import Future
-from .._fastpath import shortcut
+from .._comm import engine
+from .._comm.transfers import Array, Atomic
+from .._memory import operands
+from .._memory.pointer import GlobalView
+from . import rma
 from .rma import Global
-from .updates import start_update
 
 T = TypeVar("T", covariant=True)
+
+_CODES = {dtype: code for code, dtype in enumerate(TYPES)}
+_LOAD, _COMPARE_EXCHANGE, _BIT_AND = Op.LOAD.value, Op.COMPARE_EXCHANGE.value, Op.BIT_AND.value
+_NO_RESULT = notifier.NO_RESULT
+_RESULT = notifier.RESULT
+
+
+def checked_update(call: str, op: int, fetch: bool, p: Global, x: Any, expected: Any) -> Atomic:
+    """`x` and `expected` are ignored where `op` has none."""
+    operands.check_target(call, p)
+    dtype = p._dtype
+    code = _CODES.get(dtype)
+    if code is None:
+        raise TypeError(
+            f"{call} cannot work on {dtype}; atomics need one of "
+            f"{', '.join(map(str, TYPES))}, in native byte order"
+        )
+    if op >= _BIT_AND and dtype.kind == "f":
+        raise TypeError(f"{call} needs integers, not {dtype}; cast the pointer to work on the bits")
+    update: Atomic = Atomic.__new__(Atomic)
+    rma.aim(call, update, p, 1)
+    if not _is_aligned(update):
+        raise ValueError(
+            f"{call} needs elements aligned to {dtype.itemsize} bytes, but was given {p!r}"
+        )
+    shape = p._shape if isinstance(p, GlobalView) else ()
+    update.op, update.type_code = op, code
+    update.operands = None if op == _LOAD else _operand(call, x, dtype, shape)
+    update.expected = _operand(call, expected, dtype, shape) if op == _COMPARE_EXCHANGE else None
+    update.old = raw.empty(shape, dtype) if fetch else None
+    update.scalar = not isinstance(p, GlobalView)
+    update.in_order = True
+    return update
+
+
+def _is_aligned(update: Atomic) -> bool:
+    size, skew = raw.itemsize(update.dtype), update.region.key % 8
+    if update.layout is None:
+        return not (update.count and (update.offset + skew) % size)
+    # Only a field of a record has steps that are not whole elements.
+    return not ((update.layout.offsets() + skew) % size).any()
+
+
+def _operand(call: str, x: Any, dtype: Any, shape: tuple[int, ...]) -> Array:
+    """A dense copy of `x`: one element, or one for each of `shape`."""
+    number = raw.exact(x, dtype)
+    if number is not None:
+        return number
+    array = operands.source(call, x, dtype)
+    if not shape and raw.size(array) != 1:
+        raise ValueError(
+            f"{call} on a pointer takes one value, not {array.size}; "
+            f"to update several elements, pass a view such as p[:{array.size}]"
+        )
+    stretched = operands.broadcast(call, array, shape)
+    return raw.cast(array if raw.size(array) == 1 else stretched, dtype)
+
+
+def _start(call: str, op: int, fetch: bool, p: Global, x: Any, expected: Any, cx: Any) -> Any:
+    here = engine.opened(call)
+    update = checked_update(call, op, fetch, p, x, expected)
+    return rma.start(here, call, update, cx, _RESULT if fetch else _NO_RESULT)
 
 
 class _Binary(Protocol[T]):
@@ -23,12 +90,14 @@ class _Binary(Protocol[T]):
 
 
 def _binary(name: str, op: Op, fetch: bool, effect: str) -> Any:
+    call, code = f"atomic.{name}", op.value
+
     def operation(p: Global, x: Any, *, cx: Completions | None = None) -> Any:
-        return start_update(f"atomic.{name}", op, fetch, p, (x,), cx)
+        return _start(call, code, fetch, p, x, None, cx)
 
     operation.__name__ = operation.__qualname__ = name
     operation.__doc__ = f"Atomically {effect}." + " The value is the old one." * fetch
-    return shortcut("atomic", op, fetch)(operation)
+    return operation
 
 
 def _pair(name: str, op: Op, effect: str) -> tuple[_Binary[None], _Binary[Any]]:
@@ -39,23 +108,20 @@ def _pair(name: str, op: Op, effect: str) -> tuple[_Binary[None], _Binary[Any]]:
 def load(p: Global, *, cx: None = None) -> Future[Any]: ...
 @overload
 def load(p: Global, *, cx: Completions) -> Any: ...
-@shortcut("atomic", Op.LOAD, True)
 def load(p: Global, *, cx: Completions | None = None) -> Any:
     """Atomically read `p`."""
-    return start_update("atomic.load", Op.LOAD, True, p, (), cx)
+    return _start("atomic.load", _LOAD, True, p, None, None, cx)
 
 
 @overload
 def compare_exchange(p: Global, expected: Any, desired: Any, *, cx: None = None) -> Future[Any]: ...
 @overload
 def compare_exchange(p: Global, expected: Any, desired: Any, *, cx: Completions) -> Any: ...
-@shortcut("atomic", Op.COMPARE_EXCHANGE, True)
 def compare_exchange(
     p: Global, expected: Any, desired: Any, *, cx: Completions | None = None
 ) -> Any:
     """Atomically set `p` to `desired` if its bits are `expected`. The value is the old one."""
-    call = "atomic.compare_exchange"
-    return start_update(call, Op.COMPARE_EXCHANGE, True, p, (desired, expected), cx)
+    return _start("atomic.compare_exchange", _COMPARE_EXCHANGE, True, p, desired, expected, cx)
 
 
 store: _Binary[None] = _binary("store", Op.STORE, False, "set `p` to `x`")

@@ -6,6 +6,7 @@ import reprlib
 from typing import Any, Generic, TypeVar
 
 from .._async.future import Future
+from .._comm.registry import Registry
 from .collectives.starting import group_of, require_master
 from .rpc import rpc
 from .teams import Team, world, world_rank
@@ -24,7 +25,7 @@ class DistObject(Generic[T]):
     __slots__ = ("__weakref__", "_name", "_registry", "_team", "_value")
 
     def __init__(self, value: T, team: Team | None = None) -> None:
-        self._registry = require_master("DistObject").here.registry
+        self._registry: Registry = require_master("DistObject").here.registry
         self._team = world() if team is None else team
         self._name = self._registry.reserve("DistObject", group_of("DistObject", self._team).id)
         self._value = value

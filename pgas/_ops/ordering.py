@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from pgas_transports import atomics
+from functools import partial
 
+from pgas_transports import raw
+
+from .._async import future, persona
 from .._async.future import Future
-from .._async.notifier import Notifier
-from .._comm.rank import checked_rank, this_rank
+from .._comm import engine
 
 
 def fence() -> None:
@@ -14,18 +16,18 @@ def fence() -> None:
 
     It returns at once and sends nothing: each peer's share is settled at the next operation to it.
     """
-    this_rank("fence").engine.fences += 1
-    atomics.fence()
+    engine.opened("fence").ordering.fences += 1
+    raw.fence()
 
 
 def flush(rank: int | None = None) -> Future[None]:
     """A future: this rank's earlier one-sided operations to `rank`, or to all, are complete."""
-    here = this_rank("flush")
+    here = engine.opened("flush")
     if rank is None:
-        endpoints = list(here.engine.unfinished)
+        endpoints = list(here.unfinished)
     else:
-        endpoints = [here.engine.endpoints[checked_rank("flush", rank, here.size)]]
-    notifier = Notifier("flush", None)
-    future: Future[None] = notifier.begin()
-    here.initiator.flush(endpoints, notifier.done)
-    return future
+        endpoints = [here.endpoint(engine.checked_rank("flush", rank, here.size))]
+    flushed = future.pending(persona.this_thread().current, "flush")
+    flushed._begin()
+    here.commit(partial(here.when_flushed, endpoints, lambda: flushed._done()))
+    return flushed

@@ -14,9 +14,9 @@ import numpy as np
 import trio
 
 from .._async.future import Future
-from .._async.persona import local
+from .._async.persona import this_thread
 from .._async.progress import background_progress, until
-from .._comm.rank import Rank, this_rank
+from .._comm.engine import Engine, opened
 from .._comm.server import in_async_handler
 from .._errors import ProgressError
 from . import collectives
@@ -36,8 +36,8 @@ async def quiesce() -> None:
     That includes `async` handlers, and what handlers started. It separates phases: an RPC sent
     after it runs only after it has returned on the target.
     """
-    here = this_rank("quiesce")
-    if local.thread.in_callback or in_async_handler.get():
+    here = opened("quiesce")
+    if this_thread().in_callback or in_async_handler.get():
         raise ProgressError(
             "quiesce waits for every handler to finish, so a handler cannot call it; "
             "call it from main, on every rank"
@@ -45,38 +45,48 @@ async def quiesce() -> None:
     await _settle(here, "quiesce", leaving=False)
 
 
-async def leave(here: Rank) -> None:
+async def leave(here: Engine) -> None:
     collectives.begin_leaving()
     await _settle(here, "leaving the job", leaving=True)
     collectives.check_left()
 
 
-async def _wait_for_the_others(here: Rank, agreed: Future[Any]) -> None:
+def _calls(here: Engine) -> tuple[int, int]:
+    """How many calls have begun here, and how many have ended here.
+
+    A call ends when its reply arrives or, without one, when its handler does. So the sums over all
+    ranks are equal exactly when no call is on its way, running or being answered.
+    """
+    return here.rpc_client.begun, here.rpc_client.answered + here.rpc_server.finished
+
+
+async def _wait_for_the_others(here: Engine, agreed: Future[Any]) -> None:
     """One of them may be awaiting a call that waits for this rank to construct something."""
     while not agreed.ready():
-        waiting, calls = set(here.registry.waiting), here.calls()
+        waiting, calls = set(here.registry.waiting), _calls(here)
         with trio.move_on_after(_LONELY_GRACE):
             await agreed
             return
-        idle = calls == here.calls() and not here.server.running
+        idle = calls == _calls(here) and not here.rpc_server.running
         if idle and not waiting.isdisjoint(here.registry.waiting):
             here.registry.abandon()
 
 
-async def _settle(here: Rank, name: str, *, leaving: bool) -> None:
+async def _settle(here: Engine, name: str, *, leaving: bool) -> None:
     def busy() -> bool:
-        queued = any(persona._queue for persona in local.thread.personas)
-        return bool(queued or here.engine.unfinished or (leaving and collectives.unfinished()))
+        queued = any(persona._queue for persona in this_thread().personas)
+        return bool(queued or here.unfinished or (leaving and collectives.unfinished()))
 
     async def count() -> list[int]:
-        counts = np.array([*here.calls(), busy(), here.server.running], np.int64)
+        counts = np.array([*_calls(here), busy(), here.rpc_server.running], np.int64)
         agreed = collectives.agree(name, counts)
         if leaving:
             await _wait_for_the_others(here, agreed)
         totals: list[int] = (await agreed).tolist()
         return totals
 
-    here.initiator.flush(list(here.engine.unfinished), lambda: None)  # Sends what an epoch holds.
+    with here.lock:
+        here.when_flushed(here.unfinished, lambda: None)  # Sends what an epoch holds.
     last: list[int] = []
     changed = trio.current_time()
     warned = False
@@ -88,7 +98,7 @@ async def _settle(here: Rank, name: str, *, leaving: bool) -> None:
         begun, ended, active, handlers = totals
         if begun == ended and not active:
             # This may be the last round, and a rank that is through it may start the next phase.
-            with here.server.closed():
+            with here.rpc_server.closed():
                 if await count() == totals:
                     return
             continue
@@ -98,7 +108,7 @@ async def _settle(here: Rank, name: str, *, leaving: bool) -> None:
         still = 0.0 if handlers or active else unchanged
         if leaving and still > _GRACE:
             here.registry.abandon()
-        if still > _SUSPICIOUS and here.me == 0 and not warned:
+        if still > _SUSPICIOUS and here.rank == 0 and not warned:
             warned = True
             warnings.warn(
                 f"{name} has waited {still:.0f} s for {begun - ended} RPCs whose handlers returned "

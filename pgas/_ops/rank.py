@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from .._comm import rank as state
-from .._comm.rank import this_rank
+from .._async import job
+from .._comm.engine import opened
 
 
 def initialized() -> bool:
     """Whether this process is in an open job."""
-    return state.current is not None
+    return job.current().open
 
 
 def rank_me() -> int:
     """This process's rank in the job, from 0."""
-    return this_rank("rank_me()").me
+    return opened("rank_me()").rank
 
 
 def rank_n() -> int:
     """The number of ranks in the job."""
-    return this_rank("rank_n()").size
+    return opened("rank_n()").size
 
 
 def stats() -> dict[str, int]:
@@ -27,4 +27,4 @@ def stats() -> dict[str, int]:
     `messages_sent` and `bytes_sent`; `protocol.NAME`, the transfers that it started with each
     protocol; and `fence.skipped`, `fence.weak` and `fence.strong`, by how each was settled.
     """
-    return this_rank("stats()").engine.stats()
+    return opened("stats()").stats()

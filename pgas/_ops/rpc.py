@@ -5,14 +5,11 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar, overload
 
-from .._async.completions import Completions
+from .._async import notifier
+from .._async.completions import OPERATION, REMOTE, Completions
 from .._async.future import Future
-from .._async.notifier import Notifier
-from .._async.persona import local
-from .._async.runtime import runtime
 from .._comm.endpoint import Endpoint
-from .._comm.rank import Rank, checked_rank, this_rank
-from .._fastpath import shortcut
+from .._comm.engine import Engine, checked_rank, opened
 from .teams import Team, world_rank
 
 T = TypeVar("T")
@@ -30,7 +27,6 @@ def rpc(
 def rpc(
     rank: int, fn: Callable[..., Any], *args: Any, team: Team | None = ..., cx: Completions
 ) -> Any: ...
-@shortcut("rpc")
 def rpc(
     rank: int,
     fn: Callable[..., Any],
@@ -43,17 +39,14 @@ def rpc(
     The arguments are copied during the call. An `async def` runs as a trio task there, and a future
     that `fn` returns is awaited there first. `fn` uses the globals of its module on `rank`.
     """
-    here = this_rank("rpc")
+    here = opened("rpc")
     endpoint = _endpoint(here, "rpc", rank, team)
-    if cx is None and not runtime.tracer:
-        future: Future[Any] = Future(local.thread.current)
-        here.caller.call(endpoint, here.caller.prepare("rpc", fn, args), future)
-        return future
-    notifier = Notifier("rpc", cx, "maybe", lacks=("remote",))
-    call = here.caller.prepare("rpc", fn, args)
-    result = notifier.begin()
-    notifier.source_done(in_call=True)
-    here.caller.call(endpoint, call, notifier)
+    asked = notifier.checked("rpc", cx, REMOTE)
+    completion = notifier.completion_for("rpc", asked, notifier.RESULT_UNLESS_NONE)
+    call = here.rpc_client.prepare("rpc", fn, args)
+    result = completion._begin()
+    completion._source_done(True)
+    here.rpc_client.call(endpoint, call, completion)
     return result
 
 
@@ -65,7 +58,6 @@ def rpc_ff(
 def rpc_ff(
     rank: int, fn: Callable[..., object], *args: Any, team: Team | None = ..., cx: Completions
 ) -> Any: ...
-@shortcut("rpc_ff")
 def rpc_ff(
     rank: int,
     fn: Callable[..., object],
@@ -77,20 +69,23 @@ def rpc_ff(
 
     Calls are sent in batches, at the latest in the next progress of either level.
     """
-    here = this_rank("rpc_ff")
+    here = opened("rpc_ff")
     endpoint = _endpoint(here, "rpc_ff", rank, team)
-    notifier = None if cx is None else Notifier("rpc_ff", cx, lacks=("operation", "remote"))
-    here.caller.call(endpoint, here.caller.prepare("rpc_ff", fn, args), None, batch=True)
-    if notifier is None:
+    completion = None
+    if cx is not None:
+        asked = notifier.checked("rpc_ff", cx, OPERATION | REMOTE)
+        completion = notifier.completion_for("rpc_ff", asked, notifier.NO_RESULT)
+    here.rpc_client.call(endpoint, here.rpc_client.prepare("rpc_ff", fn, args), None, batch=True)
+    if completion is None:
         return None
-    result = notifier.begin()
-    notifier.source_done(in_call=True)
+    result = completion._begin()
+    completion._source_done(True)
     return result
 
 
-def _endpoint(here: Rank, call: str, rank: int, team: Team | None) -> Endpoint:
+def _endpoint(here: Engine, call: str, rank: int, team: Team | None) -> Endpoint:
     if team is not None:
         rank = world_rank(call, team, rank)
     elif type(rank) is not int or not 0 <= rank < here.size:
         rank = checked_rank(call, rank, here.size)
-    return here.engine.endpoints[rank]
+    return here.endpoint(rank)

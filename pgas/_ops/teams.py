@@ -9,10 +9,8 @@ from hashlib import blake2b
 from typing import Any, SupportsIndex
 
 from .._async.future import Future
-from .._comm.rank import Rank, checked_rank
+from .._comm.engine import Engine, checked_rank, opened
 from .._comm.registry import Name, Registry
-from .._errors import no_job
-from .collectives import exchange as exchange_state
 from .collectives import movement
 from .collectives.calls import plain
 from .collectives.exchange import Exchange
@@ -159,14 +157,10 @@ class Team:
         """Give up this rank's instance. Local: collectives that it has started still finish."""
         group = group_of("destroy", self)
         exchange = require_master("destroy")
-        if self is _world or self is _local:
+        if self in exchange.founding:
             raise ValueError(f"{group.name} lasts as long as the job, and cannot be destroyed")
         self._registry.remove(self._name)
         exchange.end_group(group)
-
-
-_world: Team | None = None
-_local: Team | None = None
 
 
 def _id_of(name: Name) -> int:
@@ -180,16 +174,14 @@ def _title(ranks: list[int]) -> str:
 
 def world() -> Team:
     """The team of all ranks."""
-    if _world is None:
-        raise no_job("world()")
-    return _world
+    team: Team = opened("world()").collectives.founding[0]
+    return team
 
 
 def local_team() -> Team:
     """The team of the ranks that share memory with this one."""
-    if _local is None:
-        raise no_job("local_team()")
-    return _local
+    team: Team = opened("local_team()").collectives.founding[1]
+    return team
 
 
 def world_rank(call: str, team: Team, rank: int) -> int:
@@ -200,20 +192,12 @@ def world_rank(call: str, team: Team, rank: int) -> int:
     return rank if team._index is None else group.ranks[rank]
 
 
-def open_world(here: Rank) -> None:
-    global _world, _local
-    exchange = exchange_state.current = Exchange(here)
+def open_world(here: Engine) -> None:
+    exchange = here.collectives = Exchange(here)
     registry = here.registry
-    _world = Team._make(registry, registry.reserve("Team", None), exchange.world, worldly=True)
-    node = here.nodes[here.me]
+    whole = Team._make(registry, registry.reserve("Team", None), exchange.world, worldly=True)
+    node = here.nodes[here.rank]
     name = registry.reserve("Team", None)._replace(variant=node)
     mates = [rank for rank in range(here.size) if here.nodes[rank] == node]
     group = exchange.founding_group(_id_of(name), "the local team", mates)
-    _local = Team._make(registry, name, group, worldly=False)
-
-
-def close_world() -> None:
-    global _world, _local
-    if exchange_state.current:
-        exchange_state.current.close()
-    _world = _local = exchange_state.current = None
+    exchange.founding = whole, Team._make(registry, name, group, worldly=False)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, TypeVar, overload
 
 import numpy as np
@@ -10,14 +11,16 @@ from numpy.typing import ArrayLike, NDArray
 
 from pgas_transports.copy_engine import flat_write
 
+from .._async import notifier
 from .._async.completions import Completions
 from .._async.future import Future
-from .._async.notifier import Notifier
-from .._comm.rank import Rank, this_rank
-from .._comm.transfers import Place
+from .._comm import engine
+from .._comm.engine import Engine
+from .._comm.transfers import Get, Put
 from .._memory import operands
 from .._memory.operands import RunsAt
 from .._memory.pointer import GlobalPtr, GlobalView
+from . import rma
 
 Out = TypeVar("Out")
 Starts = Iterable[GlobalPtr] | GlobalView
@@ -36,7 +39,7 @@ def rput_regular(src: Any, dests: Starts, run_length: int, *, cx: Completions | 
     `src` is one array or a list of arrays, with as many elements in all.
     """
     call = "rput_regular"
-    return _put(this_rank(call), call, src, operands.regular(call, dests, run_length), cx)
+    return _put(engine.opened(call), call, src, operands.regular(call, dests, run_length), cx)
 
 
 @overload
@@ -55,7 +58,7 @@ def rget_regular(
     The value is a new flat array, or `out`: one array or a list of arrays.
     """
     call = "rget_regular"
-    return _get(this_rank(call), call, operands.regular(call, srcs, run_length), out, cx)
+    return _get(engine.opened(call), call, operands.regular(call, srcs, run_length), out, cx)
 
 
 @overload
@@ -78,7 +81,7 @@ def rput_irregular(
     `src` is one array or a list of arrays, with as many elements in all.
     """
     call = "rput_irregular"
-    return _put(this_rank(call), call, src, operands.irregular(call, dests, lengths), cx)
+    return _put(engine.opened(call), call, src, operands.irregular(call, dests, lengths), cx)
 
 
 @overload
@@ -105,46 +108,50 @@ def rget_irregular(
     The value is a new flat array, or `out`: one array or a list of arrays.
     """
     call = "rget_irregular"
-    return _get(this_rank(call), call, operands.irregular(call, srcs, lengths), out, cx)
+    return _get(engine.opened(call), call, operands.irregular(call, srcs, lengths), out, cx)
 
 
-def _put(here: Rank, call: str, src: Any, runs: RunsAt, cx: Completions | None) -> Any:
+def _put(here: Engine, call: str, src: Any, runs: RunsAt, cx: Completions | None) -> Any:
     region, dtype, layout = runs
-    notifier = Notifier(call, cx)
     parts = src if _is_list_of_arrays(src) else [src]
     if region is None or dtype is None:
         _check_totals(call, sum(np.size(part) for part in parts), 0)
-        return _complete_nowhere(call, notifier, None)
+        return _complete_nowhere(call, cx, notifier.NO_RESULT, None)
     arrays = [operands.source(call, part, dtype) for part in parts]
     _check_totals(call, sum(array.size for array in arrays), layout.size)
     source = arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis=None, dtype=dtype)
-    return here.initiator.put(notifier, source, Place(region, layout, dtype))
+    put = Put()
+    put.aim_at(region, dtype, layout)
+    put.source = source
+    return rma.start(here, call, put, cx, notifier.NO_RESULT)
 
 
-def _get(here: Rank, call: str, runs: RunsAt, out: Any, cx: Completions | None) -> Any:
+def _get(here: Engine, call: str, runs: RunsAt, out: Any, cx: Completions | None) -> Any:
     region, dtype, layout = runs
-    notifier = Notifier(call, cx, "value" if out is None else "nothing")
+    yields = notifier.RESULT if out is None else notifier.NO_RESULT
     if out is None:
         out = np.empty(layout.size, dtype)
     parts = out if isinstance(out, list | tuple) else [out]
     if region is None or dtype is None:
         _check_totals(call, sum(np.size(part) for part in parts), 0)
-        return _complete_nowhere(call, notifier, out)
+        return _complete_nowhere(call, cx, yields, out)
     arrays = [operands.destination(call, part, dtype) for part in parts]
     _check_totals(call, sum(array.size for array in arrays), layout.size)
-    target = Place(region, layout, dtype)
+    get = Get()
+    get.aim_at(region, dtype, layout)
     if len(arrays) == 1:
-        return here.initiator.get(notifier, target, arrays[0], lambda: out)
-    flat = np.empty(layout.size, dtype)
+        get.into(arrays[0], out)
+    else:
+        flat = np.empty(layout.size, dtype)
+        get.into(flat, out).then = partial(_deal_out, flat, arrays)
+    return rma.start(here, call, get, cx, yields)
 
-    def deal_out() -> Any:
-        start = 0
-        for array in arrays:
-            flat_write(array, 0, flat[start : start + array.size])
-            start += array.size
-        return out
 
-    return here.initiator.get(notifier, target, flat, deal_out)
+def _deal_out(flat: NDArray[Any], arrays: list[NDArray[Any]]) -> None:
+    start = 0
+    for array in arrays:
+        flat_write(array, 0, flat[start : start + array.size])
+        start += array.size
 
 
 def _is_list_of_arrays(data: Any) -> bool:
@@ -159,13 +166,15 @@ def _check_totals(call: str, local: int, runs: int) -> None:
         )
 
 
-def _complete_nowhere(call: str, notifier: Notifier, value: Any) -> Any:
+def _complete_nowhere(call: str, cx: Completions | None, yields: int, value: Any) -> Any:
     """An empty list of runs names no rank."""
-    if notifier.remote:
+    asked = notifier.checked(call, cx)
+    completion = notifier.completion_for(call, asked, yields)
+    if asked._remote:
         raise ValueError(
             f"{call} has an empty list of runs, which names no rank for its remote completion; "
             "name one with an empty view, such as p[:0] or p[empty_indices]"
         )
-    result = notifier.begin()
-    notifier.done(value, in_call=True)
+    result = completion._begin()
+    completion._done(value, True)
     return result

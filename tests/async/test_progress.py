@@ -151,10 +151,10 @@ async def test_progress_goes_on_for_the_other_waiters_when_one_is_cancelled():
     assert sorted(replies) == list(range(50))
 
 
-def test_the_pump_of_an_earlier_job_does_not_hide_a_second_task():
+def test_the_progress_task_of_an_earlier_job_does_not_hide_a_second_task():
     program = """
         import threading, pgas, trio, trio.testing
-        from pgas._async.persona import local
+        from pgas._async.persona import this_thread
         from pgas._async.waiting import give_turn, is_alone
 
         meeting = threading.Barrier(2)
@@ -167,15 +167,15 @@ def test_the_pump_of_an_earlier_job_does_not_hide_a_second_task():
             other = threading.Thread(target=pgas.run, args=(job,))
             other.start()
             meeting.wait()
-            with trio.move_on_after(0.002):  # Starts this thread's pump.
+            with trio.move_on_after(0.002):  # Starts this thread's progress task.
                 await pgas.Promise().get_future()
             meeting.wait()
             other.join()
             await trio.testing.wait_all_tasks_blocked()
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(trio.sleep_forever)
-                await give_turn(local.thread)
-                print(is_alone(local.thread))
+                await give_turn(this_thread())
+                print(is_alone(this_thread()))
                 nursery.cancel_scope.cancel()
 
         trio.run(main)

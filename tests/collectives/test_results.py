@@ -249,7 +249,7 @@ async def test_collectives_work_when_shared_memory_for_them_runs_out():
     with_board = await pgas.world().dup()
     if pgas.rank_me() == 1:
         for power in range(24, 6, -1):
-            space.current.reserve(1 << power)
+            space.current().reserve(1 << power)
     for team in with_board, await pgas.world().dup():
         await pgas.barrier(team=team)
         for count in COUNTS:

@@ -5,7 +5,7 @@ import pytest
 from jobs import run_job
 
 import pgas
-from pgas._comm import rank, wire
+from pgas._comm import engine, wire
 from pgas_transports.atomics import Op
 from pgas_transports.copy_engine import Span, Strided
 
@@ -14,19 +14,19 @@ PROGRAM = """
 
     import numpy as np
     import pgas
-    from pgas._comm import rank, wire
+    from pgas._comm import engine, wire
     from pgas_transports.framing import announce, mark
 
     def misbehave(how):
-        here = rank.current
-        endpoint, end = here.engine.endpoints[0], len(here.space.own.bytes)
+        here = engine.opened("")
+        endpoint, end = here.endpoint(0), len(here.space.own.bytes)
         past_the_end = wire.REQUEST.pack(wire.PUT, 1, 0, end - 8)
         if how == "head":
             endpoint.send(past_the_end + b"x" * 16)
         elif how == "body":
             endpoint.send_body(past_the_end, b"x" * 4096)
         elif how == "closed":
-            for transport in here.engine.transports:
+            for transport in here.transports:
                 transport.close()
         elif how == "reset":
             sock = endpoint.channel(0).sock
@@ -103,7 +103,7 @@ def scatter(key, layout, data=ONES):
 
 
 def get(key, layout, stream=0):
-    return wire.FETCH.pack(wire.GET, 1, key, 0, stream), layout.encode()
+    return wire.FETCH.pack(wire.GATHER, 1, key, 0, stream, 0, 0), layout.encode()
 
 
 def store(key, *offsets, op=Op.STORE, code=2, count=2):
@@ -119,6 +119,10 @@ MALFORMED = {
     "scatter before the start": lambda key: scatter(key, Strided(0, [2], [-8], 8)),
     "scatter of too much": lambda key: scatter(key, Span(SIZE - 8, 1, 8)),
     "get across the end": lambda key: get(key, Span(SIZE - 8, 2, 8)),
+    "plain get across the end": lambda key: (
+        wire.FETCH.pack(wire.GET, 1, key, 0, 0, SIZE - 8, 16),
+        b"",
+    ),
     "get on no lane": lambda key: get(key, Span(0, 2, 8), stream=99),
     "atomic past the end": lambda key: store(key, 0, SIZE),
     "atomic before the start": lambda key: store(key, 0, -8),
@@ -137,10 +141,10 @@ def test_a_malformed_message_writes_nothing_in_or_around_its_target(name):
     surroundings = np.zeros(3 * SIZE, np.uint8)
 
     async def main(send):
-        here = rank.current
+        here = engine.opened("")
         key = here.space.attach(surroundings[SIZE:-SIZE])._region.key
-        with here.engine.lock:
-            send(here.engine.endpoints[0], *MALFORMED[name](key))
+        with here.lock:
+            send(here.endpoint(0), *MALFORMED[name](key))
         await pgas.rpc(0, int)
 
     for send in (

@@ -12,7 +12,7 @@ import trio
 from gauges import FULL, MIB, growing_less_than
 
 import pgas
-from pgas._comm import rank
+from pgas._comm import engine
 
 FLOOD = (2048 if FULL else 192) * MIB
 BOUND = 96 * MIB
@@ -85,7 +85,7 @@ async def test_completions_do_not_pile_up_until_user_level_progress():
         for value in range(puts):
             pgas.rput(value, p, cx=cx)
             pgas.rput(value, p[::2], cx=cx)
-            while rank.current.engine.unfinished:
+            while engine.opened("").unfinished:
                 pgas.progress("internal")
         assert sys.getallocatedblocks() - blocks < puts
     assert promise.dependencies == 1 + 2 * puts

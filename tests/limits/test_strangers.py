@@ -27,7 +27,7 @@ AT_THE_TCP_PORT = """
     import json, marshal, tracemalloc
 
     import trio
-    from pgas._comm import rank, wire
+    from pgas._comm import engine, wire
     from pgas_transports.framing import announce, mark
     from pgas_transports.tcp.handshake import Caller, HandshakeError
 
@@ -51,7 +51,7 @@ AT_THE_TCP_PORT = """
         return silent
 
     async def main():
-        [transport] = rank.current.engine.transports
+        [transport] = engine.opened("").transports
         port = await pgas.broadcast(json.loads(transport.address)["port"], root=1)
         tracemalloc.start()
         await pgas.barrier()

@@ -18,6 +18,7 @@ from pgas import (
     new_array,
     to_global_ptr,
 )
+from pgas._async import job
 from pgas._memory import sizing, space
 from pgas._memory.sizing import RESERVED, heap_size, private_heap
 
@@ -147,7 +148,7 @@ def test_an_array_outlives_its_job_and_then_the_heap_is_unmapped(here):
     p = new_array(4)
     array, mapping = p.local(), weakref.ref(here.own.memory.base.obj)
     here.close()
-    space.current = None
+    job.current().space = None
     array += 1
     assert array.tolist() == [1] * 4
     assert not p.is_local()
@@ -163,7 +164,7 @@ def test_a_node_mate_stores_through_its_own_mapping(monkeypatch):
     heaps = {rank: mmap.mmap(-1, heap_size(MIB, 2)) for rank in range(2)}
     monkeypatch.setattr(space, "current", space.AddressSpace(1, 0, 2, heaps))
     p = new_array(2)
-    space.current = space.AddressSpace(1, 1, 2, heaps)
+    job.current().space = space.AddressSpace(1, 1, 2, heaps)
     pickle.loads(pickle.dumps(p)).local()[:] = 5
     assert p.local().tolist() == [5, 5]
     assert new_array(7)._offset == p._offset
@@ -179,7 +180,7 @@ def test_an_attached_array_is_local_on_its_owner_until_detached(open_space, here
     message = pickle.dumps(p)
     open_space(rank=1)
     assert not pickle.loads(message).is_local()
-    space.current = here
+    job.current().space = here
     here.detach(p._region)
     assert here.attach(array) != p
     for call in (p.local, pickle.loads(message).local):

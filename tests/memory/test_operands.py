@@ -7,7 +7,7 @@ import pytest
 from numpy_cases import DTYPES, PADDED
 
 from pgas import GlobalPtr, NullPointerError, ProgressError, new_array
-from pgas._memory import space
+from pgas._async import job
 from pgas._memory.operands import (
     broadcast,
     check_target,
@@ -37,7 +37,7 @@ def test_a_target_is_a_live_pointer_or_view(here, remote):
         check_target("rput", np.zeros(1))
     with pytest.raises(NullPointerError, match="rput was given a null pointer"):
         check_target("rput", GlobalPtr.null)
-    space.current = None
+    job.current().space = None
     with pytest.raises(ProgressError, match="rput needs an open job"):
         check_target("rput", remote)
     here.close()

@@ -9,6 +9,7 @@ from hypothesis.extra import numpy as hnp
 from numpy_cases import DTYPES, PADDED, noise, peak_memory, raw, seeded
 
 from pgas import GlobalPtr, GlobalView, NullPointerError, ProgressError, delete, new_array
+from pgas._async import job
 from pgas._memory import space
 
 
@@ -24,7 +25,7 @@ def filled(rng, count, dtype):
 
 def assert_selects_as_numpy(target, key, rng):
     """Checks a get and a put through `target[key]`; false if both refuse the key."""
-    local, memory = target.local(), space.current.own.memory
+    local, memory = target.local(), space.current().own.memory
     items = local.view(f"V{local.itemsize}")
     try:
         # Some versions of numpy only warn of a bad index where the selection is empty.
@@ -229,7 +230,7 @@ def test_null_names_nothing(here):
 def test_a_pointer_unpickles_outside_its_job_but_is_refused_there(open_space, here):
     p = new_array(4)
     message = pickle.dumps([p, p[1:]])
-    space.current = None
+    job.current().space = None
     pointer, view = pickle.loads(message)
     assert (pointer, pointer.where(), view.shape) == (p, 0, (3,))
     with pytest.raises(ProgressError):

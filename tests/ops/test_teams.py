@@ -63,14 +63,14 @@ async def test_destroying_a_team_finishes_its_collectives_and_frees_its_memory()
     from pgas._memory import space
 
     await pgas.quiesce()
-    used = space.current._reserved.used
+    used = space.current()._reserved.used
     for _ in range(20):
         team = await pgas.world().dup()
         total = pgas.reduce_all(np.ones(1000), team=team)
         team.destroy()
         assert (await total == 2).all()
     await pgas.quiesce()
-    await pgas.until(lambda: space.current._reserved.used == used)
+    await pgas.until(lambda: space.current()._reserved.used == used)
     for use in team.destroy, team.dup, lambda: pgas.barrier(team=team):
         with pytest.raises(ValueError, match="destroyed"):
             use()

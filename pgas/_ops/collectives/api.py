@@ -10,15 +10,13 @@ import numpy as np
 
 from ..._async.completions import Completions
 from ..._async.future import Future
-from ..._async.notifier import Notifier
-from ..._comm.rank import checked_rank
-from ..._fastpath import shortcut
+from ..._comm.engine import checked_rank
 from . import blockwise, folding, movement
-from .calls import plain, sign
+from .calls import plain
 from .group import Group
 from .movement import Wrapped
-from .operands import RECIPES, Numbers, Op, operand_of
-from .starting import enter, may_borrow, notifier_for, start
+from .operands import Numbers, Op, operand_of
+from .starting import Notifier, enter, may_borrow, notifier_for, start
 from .values import ARRAY, checked_out, wrap
 
 if TYPE_CHECKING:
@@ -31,7 +29,6 @@ _BARRIER: Final = plain("barrier")
 def barrier(*, team: Team | None = None, cx: None = None) -> Future[None]: ...
 @overload
 def barrier(*, team: Team | None = None, cx: Completions) -> Any: ...
-@shortcut("barrier", "barrier", sign(_BARRIER))
 def barrier(*, team: Team | None = None, cx: Completions | None = None) -> Any:
     """A future that is ready once every member has called this.
 
@@ -89,7 +86,6 @@ def reduce_all(
 def reduce_all(
     value: Any, op: Op = operator.add, *, out: Any = None, team: Team | None = None, cx: Completions
 ) -> Any: ...
-@shortcut("reduce_all", "reduce_all", operator.add, RECIPES)
 def reduce_all(
     value: Any,
     op: Op = operator.add,
@@ -308,7 +304,7 @@ def all_to_all(
     )
 
 
-def _one_each(name: str, group: Group, values: Any, notifier: Notifier | None) -> list[Wrapped]:
+def _one_each(name: str, group: Group, values: Any, notifier: Notifier) -> list[Wrapped]:
     scalar = isinstance(values, np.ndarray) and not values.ndim
     if scalar or not isinstance(values, Iterable) or isinstance(values, Mapping | set | frozenset):
         raise TypeError(
@@ -323,11 +319,11 @@ def _one_each(name: str, group: Group, values: Any, notifier: Notifier | None) -
     return [wrap(name, item, borrow=may_borrow(notifier)) for item in items]
 
 
-def _borrows(items: Iterable[Wrapped], notifier: Notifier | None) -> bool:
+def _borrows(items: Iterable[Wrapped], notifier: Notifier) -> bool:
     return may_borrow(notifier) and any(label[0] == ARRAY and body for label, body in items)
 
 
-def _lend(operand: Numbers, notifier: Notifier | None) -> bool:
+def _lend(operand: Numbers, notifier: Notifier) -> bool:
     """Whether the user's array is used after the call. If it may not be, this copies it."""
     if may_borrow(notifier):
         return True

@@ -23,8 +23,8 @@ from typing import TYPE_CHECKING, Final
 
 from pgas_transports.atomics import fence, load_acquire, store_release
 
-from ..._comm.endpoint import Payload
-from ..._comm.rank import Rank
+from ..._comm.engine import Engine
+from ..._comm.wire import Payload
 
 if TYPE_CHECKING:
     from .collective import Collective
@@ -50,9 +50,9 @@ class Board:
         "wakers",
     )
 
-    def __init__(self, here: Rank, mates: Sequence[int], offsets: Sequence[int]) -> None:
+    def __init__(self, here: Engine, mates: Sequence[int], offsets: Sequence[int]) -> None:
         """`mates` are world ranks, in team order, and `offsets` where their slots are."""
-        self.index = mates.index(here.me)
+        self.index = mates.index(here.rank)
         self.heaps = [memoryview(here.space.region(rank).bytes or b"") for rank in mates]
         self.slots = tuple(
             tuple(
@@ -62,7 +62,7 @@ class Board:
             for half in (0, SLOT)
         )
         """By the turn's parity, then by member."""
-        routes = ((rank, here.engine.route(rank)) for rank in mates)
+        routes = ((rank, here.routes.get(rank)) for rank in mates)
         self.wakers = tuple(route.waker(rank) for rank, route in routes if route)
         self.turn = 0
         self._seen = len(mates)

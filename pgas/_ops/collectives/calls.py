@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import sys
 import warnings
-from collections.abc import Generator
 from functools import lru_cache
 from types import CodeType
 from typing import Any, Final, TypeVar
@@ -13,8 +12,8 @@ from zlib import crc32
 
 import numpy as np
 
-from ..._async.future import NEVER, Callback, Future
-from ..._fastpath import shortcut
+from ..._async.future import Future
+from ..._frames import LIBRARY
 
 T = TypeVar("T")
 
@@ -24,7 +23,6 @@ Site = tuple[CodeType, int] | None
 Call = tuple[str, int | None, str, np.dtype[Any] | None, tuple[int, ...]]
 """What members must agree on: a name, a root, an op's name, and an array's dtype and shape."""
 
-_PACKAGE: Final = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _MULTIPLIER: Final = 0x9E3779B97F4A7C15
 
 
@@ -56,7 +54,7 @@ LEAVING_SIGNATURE: Final = sign(LEAVING)
 def call_site() -> Site:
     """For `start`: the nearest caller outside the library."""
     frame = sys._getframe(3)  # Past the library's nearest, since each frame touched costs time.
-    while frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_code.co_filename.startswith(LIBRARY):
         if frame.f_back is None:
             return None
         frame = frame.f_back
@@ -88,33 +86,15 @@ class WatchedFuture(Future[T]):
 
     __module__ = "pgas"
     __qualname__ = "Future"
-    __slots__ = ("_unused",)
+    __slots__ = ("_site",)
 
-    _unused: tuple[str, Site] | None
+    _site: Site
 
-    @shortcut("await_watched")
-    def __await__(self) -> Generator[Any, None, T]:
-        self._unused = None
-        return Future.__await__(self)
-
-    def ready(self) -> bool:
-        self._unused = None
-        return self._persona._tick >= self._due
-
-    def result(self) -> T:
-        self._unused = None
-        return Future.result(self)
-
-    def _watch(self, callback: Callback) -> bool:
-        self._unused = None
-        return Future._watch(self, callback)
-
-    @shortcut("drop_watched")
     def __del__(self) -> None:
-        unused = getattr(self, "_unused", None)
-        if unused is None or unused[1] is None or self._due == NEVER or self._failure:
+        site = getattr(self, "_site", None)
+        if site is None or self._used or self._due == sys.maxsize or self._failure:
             return
-        name, (code, offset) = unused[0], unused[1]
+        name, (code, offset) = self._call, site
         warnings.warn_explicit(
             f"the future of this {name} was never awaited, so nothing waited for it; "
             "is an `await` missing?",

@@ -11,10 +11,11 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ..._async.future import Future
-from ..._comm.caller import Sink
-from ..._comm.endpoint import Payload
-from ..._comm.engine import Malformed, Placement
+from pgas_transports import raw
+
+from ..._async.future import Completion, Future, pending
+from ..._comm.poller import Placement, Watch
+from ..._comm.wire import Malformed, Payload
 from .board import Board
 from .calls import LEAVING_SIGNATURE, Call, Site, sign
 from .group import Group
@@ -26,6 +27,20 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Steps = Generator[None, None, T]
 Algorithm = Steps[Callable[[], Any] | None]
+
+
+class _Flag(Watch):
+    def __init__(self, c: Collective, slot: memoryview, turn: int) -> None:
+        self._collective = c
+        self._slot = slot
+        self._turn = turn
+
+    def is_due(self) -> bool:
+        return raw.load_acquire(self._slot, 0) >= self._turn
+
+    def run(self) -> None:
+        self._collective.exchange.engine.watches.remove(self)
+        self._collective.resume()
 
 
 class Collective:
@@ -48,7 +63,7 @@ class Collective:
     algorithm: Algorithm
 
     def __init__(
-        self, exchange: Exchange, group: Group, call: Call, site: Site, sink: Sink
+        self, exchange: Exchange, group: Group, call: Call, site: Site, sink: Completion
     ) -> None:
         self.exchange = exchange
         self.group = group
@@ -107,7 +122,7 @@ class Collective:
         header = HEADER.pack(POST, group.id, self.number, self.signature, group.me)
         if self.signature != LEAVING_SIGNATURE:
             self.exchange.surplus += 1
-        self.exchange.endpoints[group.ranks[peer]].post(header, payload)
+        self.exchange.engine.endpoint(group.ranks[peer]).post(header, payload)
 
     def deliver(self, kind: int, signature: int, peer: int, payload: Payload) -> None:
         if signature != self.signature:
@@ -138,8 +153,8 @@ class Collective:
             yield
         if not board.post(self.number, self.signature, payload):
             while (late := board.absent()) is not None:
-                flag = board.slots[board.turn & 1][late], board.turn, self.resume
-                self.exchange.engine.flags.append(flag)
+                slot = board.slots[board.turn & 1][late]
+                self.exchange.engine.watches.append(_Flag(self, slot, board.turn))
                 yield
         found = board.read(self.number, self.signature)
         while isinstance(found, int):  # Until the team breaks.
@@ -170,7 +185,7 @@ class Collective:
     def on_master(self, function: Callable[[], T]) -> Steps[T]:
         """The result of user code, which may raise nothing but `Unconstructed`."""
         master = self.exchange.here.master
-        outcome: Future[T] = Future(master)
+        outcome: Future[T] = pending(master, "")
         master._post(self.exchange.conclude, (outcome, function))
         yield from self.called_back(outcome._when_ready)
         return outcome.result()
@@ -195,7 +210,7 @@ class Streams:
         self._unfinished += 1
         self._places[peer].append(place)
         c = self._collective
-        c.exchange.endpoints[c.group.ranks[peer]].send(c.header(READY))
+        c.exchange.engine.endpoint(c.group.ranks[peer]).send(c.header(READY))
 
     def finish(self) -> Steps[None]:
         while self._unfinished:
@@ -209,7 +224,7 @@ class Streams:
         if self._credit[peer] and self.unsent[peer]:
             self._credit[peer] -= 1
             c = self._collective
-            endpoint = c.exchange.endpoints[c.group.ranks[peer]]
+            endpoint = c.exchange.engine.endpoint(c.group.ranks[peer])
             body = self.unsent[peer].popleft()
             endpoint.send_body(c.header(BODY), body, endpoint.bulk_lane(c.number), self._one_less)
 

@@ -9,13 +9,13 @@ from typing import Any, Final
 
 import numpy as np
 
-from ..._async.runtime import runtime
-from ..._comm.caller import Sink
-from ..._comm.endpoint import Payload
-from ..._comm.engine import Placement
+from ..._async import job
+from ..._async.future import Completion
+from ..._comm.engine import Engine
 from ..._comm.loopback import nothing
-from ..._comm.rank import Rank
+from ..._comm.poller import Placement
 from ..._comm.registry import Unconstructed
+from ..._comm.wire import Payload
 from .board import BOARD, Board
 from .calls import LEAVING_SIGNATURE
 from .collective import Collective
@@ -35,26 +35,11 @@ _MOST_RETIRED: Final = 256
 class Exchange:
     """Everything here needs the engine's lock, unless it takes it."""
 
-    __slots__ = (
-        "_farewells",
-        "_retired",
-        "_unreleased",
-        "early",
-        "endpoints",
-        "engine",
-        "followers",
-        "groups",
-        "here",
-        "referee",
-        "surplus",
-        "unfinished",
-        "world",
-    )
-
-    def __init__(self, here: Rank) -> None:
+    def __init__(self, here: Engine) -> None:
         self.here = here
-        self.engine = engine = here.engine
-        self.endpoints = engine.endpoints
+        self.engine = engine = here
+        self.founding: tuple[Any, ...] = ()
+        self._timed = False
         self.groups: dict[int, Group] = {}
         self.early: dict[tuple[int, int], list[Message]] = {}
         """By team id and number, the messages for collectives that have not started here."""
@@ -68,16 +53,17 @@ class Exchange:
         self._unreleased: dict[int, Board] = {}
         self.referee = Referee(self)
         for kind in POST, READY, STALLED:
-            engine.handle(kind, HEADER, self._on_message)
-        engine.handle(BODY, HEADER, self._on_message, self._place)
+            engine.handle(kind, self._on_message)
+        engine.handle(BODY, self._on_message, self._place)
         engine.handlers[RETIRED] = lambda _, head: self._farewell(HEADER.unpack(head)[1])
-        here.on_abort = self._abort
+        here.abort_hooks.append(self._abort)
         self.world = self.founding_group(WORLD, "the world team", range(here.size))
 
     # Teams.
 
     def reserve_board(self) -> int | None:
-        return self.here.space.reserve(BOARD)
+        offset: int | None = self.here.space.reserve(BOARD)
+        return offset
 
     def founding_group(self, id: int, name: str, ranks: Sequence[int]) -> Group:
         """A group made as the job opens, when every rank's reservations are still the same."""
@@ -126,14 +112,14 @@ class Exchange:
         text: str = "",
     ) -> None:
         header = HEADER.pack(kind, group.id, number, signature, group.me)
-        self.endpoints[group.ranks[peer]].post(header, text.encode(errors="replace"))
+        self.engine.endpoint(group.ranks[peer]).post(header, text.encode(errors="replace"))
 
     def close(self) -> None:
         """The job is over. Takes no lock, which in a forked child might never be released."""
         for group in self.groups.values():
             group.ended = True
             group.board = None
-        self.engine.flags.clear()
+        self.engine.watches.clear()
         self._unreleased.clear()
 
     def _abort(self, error: BaseException) -> None:
@@ -156,14 +142,15 @@ class Exchange:
                     c.deliver(*message)
             c.resume()
         except BaseException as error:  # The other members can no longer be served.
-            runtime.fail(error)
+            job.current().fail(error)
             raise
-        if self.unfinished:
-            self.engine.set_alarm(_STALL, self._watch)
+        if self.unfinished and not self._timed:
+            self._timed = True
+            self.engine.after(_STALL, self._watch)
 
     def finish(self, c: Collective, make: Callable[[], Any] | None) -> None:
         if make is None:
-            c.sink._succeed_later(None)
+            c.sink._done(None)
         else:
             self.here.master._post(self.conclude, (c.sink, make))
         self._forget(c)
@@ -187,7 +174,7 @@ class Exchange:
         if group.ended and not group.active:
             self._retire(group)
 
-    def conclude(self, ending: tuple[Sink, Callable[[], Any]]) -> None:
+    def conclude(self, ending: tuple[Completion, Callable[[], Any]]) -> None:
         """On the master persona, without the lock: give a sink the outcome of a function."""
         sink, make = ending
         try:
@@ -216,11 +203,13 @@ class Exchange:
     # Progress.
 
     def _watch(self) -> None:
+        self._timed = bool(self.unfinished)
         if self.unfinished:
             self.referee.probe_stalled()
-            self.engine.set_alarm(_STALL, self._watch)
+            self.engine.after(_STALL, self._watch)
 
-    def _on_message(self, _: int, head: bytes, payload: Payload) -> None:
+    def _on_message(self, _: int, head: bytes, body: Payload | None = None) -> None:
+        payload = head[HEADER.size :] if body is None else body
         kind, id, number, signature, peer = HEADER.unpack_from(head)
         if kind == POST and signature != LEAVING_SIGNATURE:
             self.surplus -= 1
@@ -238,6 +227,3 @@ class Exchange:
         if (group := self.groups.get(id)) and (c := group.active.get(number)):
             return c.streams.place(peer, nbytes)
         return np.empty(nbytes, np.uint8).data, nothing  # It has failed.
-
-
-current: Exchange | None = None

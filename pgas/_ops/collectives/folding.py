@@ -9,7 +9,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from ..._comm.endpoint import Payload
+from ..._comm.wire import Payload
 from . import schedules
 from .collective import Algorithm, Collective, Steps
 from .group import Script
@@ -18,26 +18,25 @@ from .operands import Operand
 
 def barrier(c: Collective) -> Algorithm:
     group, here = c.group, c.exchange.here
-    posted, group.posted = group.posted, 0
     board = group.board
     if board:
         board.queue.append(c)
-    if here.engine.unfinished:
-        members = [end for end in here.engine.unfinished if end.rank in group.ranks]
-        yield from c.called_back(partial(here.initiator.flush, members))
+    if here.unfinished:
+        members = [end for end in here.unfinished if end.rank in group.ranks]
+        yield from c.called_back(partial(here.when_flushed, members))
     if board:
         yield from c.meet(board)
         c.leave(board)
-    yield from signal(c, group.script, posted)
+    yield from signal(c, group.script)
     return None
 
 
-def signal(c: Collective, script: Script, posted: int = 0) -> Steps[None]:
-    """A barrier of messages, of which the first `posted` have been sent."""
+def signal(c: Collective, script: Script) -> Steps[None]:
+    """A barrier of messages."""
     for sends, peer, _ in script:
         if not sends:
             yield from c.take(peer)
-        elif (posted := posted - 1) < 0:
+        else:
             c.post(peer, b"")
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Final
 
-from ..._comm.rank import Rank
+from ..._comm.engine import Engine
 from . import schedules
 from .board import Board
 from .calls import Call, Site
@@ -75,7 +75,6 @@ class Group:
         "me",
         "name",
         "plan",
-        "posted",
         "ranks",
         "script",
         "size",
@@ -83,7 +82,7 @@ class Group:
     )
 
     def __init__(
-        self, here: Rank, id: int, name: str, ranks: Sequence[int], offsets: Sequence[int | None]
+        self, here: Engine, id: int, name: str, ranks: Sequence[int], offsets: Sequence[int | None]
     ) -> None:
         """`offsets` says where each member has reserved its part of a board, if it could."""
         self.id = id
@@ -91,7 +90,7 @@ class Group:
         self.ranks = ranks
         """The members' world ranks."""
         self.size = len(ranks)
-        self.me = ranks.index(here.me)
+        self.me = ranks.index(here.rank)
         self.plan = Plan(Topology(here.nodes[rank] for rank in ranks), self.me)
         self.started = 0
         """How many collectives this member has started: the number of the next."""
@@ -111,8 +110,6 @@ class Group:
         elif (unused := offsets[self.me]) is not None:
             here.space.release(unused)
         self.script = self.signals(met=self.board is not None)
-        self.posted = 0
-        """How many of the next barrier's messages its shortcut sent before declining."""
 
     def signals(self, *, met: bool) -> Script:
         """With `met`, each node's members are known to have arrived."""

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from ..._async import job
 from ..._async.future import Future
 from ..._errors import CollectiveMismatch
-from . import exchange as state
 from . import folding
 from .calls import LEAVING, in_words, plain
 from .collective import Algorithm, Collective
 from .operands import Numbers
-from .starting import enter, start, this_exchange
+from .starting import enter, notifier_for, start, this_exchange
 from .values import Array
 
 
@@ -22,7 +22,7 @@ def agree(name: str, counts: Array) -> Future[Any]:
     """The sum of `counts` over the world, once this rank's earlier world collectives are over."""
     group = enter(name, None)
     call = LEAVING if this_exchange(name).referee.leaving else plain(name)
-    total: Future[Any] = start(group, call, None, _agree, counts)
+    total: Future[Any] = start(group, call, notifier_for(name, None, "value"), _agree, counts)
     return total
 
 
@@ -62,7 +62,8 @@ def check_left() -> None:
 def describe() -> list[str]:
     """Each team's oldest unfinished collective. Takes no lock, so it copies what it walks."""
     lines = []
-    for group in list(state.current.groups.values()) if state.current else ():
+    exchange = getattr(job.current(), "collectives", None)
+    for group in list(exchange.groups.values()) if exchange else ():
         if active := list(group.active.values()):
             c = active[0]
             what = in_words(c.call, c.site, group.ranks[group.me])

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ..._comm.endpoint import Payload
+from ..._comm.wire import Payload
 from ..._errors import CollectiveMismatch
 from .calls import in_words, sign
 from .collective import Collective
@@ -35,7 +35,7 @@ class Referee:
         """By team, the mismatches that no future of this rank has raised."""
         self._early_verdicts: dict[int, tuple[int, str]] = {}
         for kind in FORGOTTEN, DIFFERS, BROKEN:
-            exchange.engine.handle(kind, HEADER, self._on_message)
+            exchange.engine.handle(kind, self._on_message)
 
     def admit(self, group: Group) -> None:
         if group.id in self._early_verdicts:
@@ -66,7 +66,7 @@ class Referee:
 
     def refuse_if_leaving(self) -> None:
         # Once `main` has returned, only an async handler could start a collective.
-        if self.leaving and not self._exchange.here.server.running:
+        if self.leaving and not self._exchange.here.rpc_server.running:
             self.refuse_early()
 
     def refuse_early(self, only: Group | None = None) -> None:
@@ -105,7 +105,8 @@ class Referee:
             return 0, f"another collective, long finished, on rank {rank}"
         return 0, f"{'destroying the team' if group.ended else 'leaving the job'} on rank {rank}"
 
-    def _on_message(self, sender: int, head: bytes, payload: Payload) -> None:
+    def _on_message(self, sender: int, head: bytes, body: Payload | None = None) -> None:
+        payload = head[HEADER.size :] if body is None else body
         kind, id, number, _, peer = HEADER.unpack_from(head)
         group = self._exchange.groups.get(id)
         if kind == BROKEN:
@@ -117,7 +118,7 @@ class Referee:
             if kind == DIFFERS:  # It awaits a verdict, though this rank has forgotten the team.
                 reason = f"members disagree on collective {number + 1} of a destroyed team"
                 header = HEADER.pack(BROKEN, id, number, 0, 0)
-                self._exchange.endpoints[sender].post(header, reason.encode())
+                self._exchange.engine.endpoint(sender).post(header, reason.encode())
         elif kind == DIFFERS or ((c := group.active.get(number)) and peer in c.waits_for()):
             self._declare(group, number, peer, payload)
 

@@ -10,13 +10,11 @@ from typing import Any, Final
 
 import numpy as np
 
-from pgas_transports import atomics
-
 from ..._async.persona import require_callable
 from ..._comm import outcomes
-from ..._comm.endpoint import Payload
 from ..._comm.registry import Unconstructed
-from .calls import Call, sign_but_shape
+from ..._comm.wire import Payload
+from .calls import Call
 from .collective import Collective, Steps
 from .values import NO_BODY, RAISED, Array, copy_of, store, unwrap, wrap
 
@@ -37,22 +35,6 @@ UFUNCS: Final[dict[int, np.ufunc]] = {
     **{id(ufunc): ufunc for ufunc in (*_SPELLINGS.values(), *_OTHERS, np.lcm, np.logaddexp)},
 }
 """By the id of an op, the ufunc that it means on arrays, if that is elementwise and commutes."""
-
-_ATOMIC_OPS: Final[dict[np.ufunc, atomics.Op]] = {
-    np.add: atomics.Op.ADD,
-    np.multiply: atomics.Op.MUL,
-    np.minimum: atomics.Op.MIN,
-    np.maximum: atomics.Op.MAX,
-    np.bitwise_and: atomics.Op.BIT_AND,
-    np.bitwise_or: atomics.Op.BIT_OR,
-    np.bitwise_xor: atomics.Op.BIT_XOR,
-}
-RECIPES: Final = {
-    key: (op, *(sign_but_shape("reduce_all", None, ufunc.__name__, t) for t in atomics.TYPES))
-    for key, ufunc in UFUNCS.items()
-    if (op := _ATOMIC_OPS.get(ufunc))
-}
-"""For the shortcut of `reduce_all`, by the id of an op: its code, and each type's signature."""
 
 
 class Numbers:
@@ -115,7 +97,7 @@ class Objects:
         except Unconstructed:
             raise
         except Exception as error:
-            _, raised = outcomes.of_error(error, c.exchange.here.me)
+            _, raised = outcomes.of_error(error, c.exchange.here.rank)
             return marshal.dumps((RAISED, None, 0, bytes(raised)))
 
     def result(self, name: str, parts: Sequence[Payload], out: Any) -> Any:

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Final
 
+from ..._async import job
+from ..._async import notifier as notifiers
 from ..._async.completions import Completions
-from ..._async.future import Future
-from ..._async.notifier import Notifier, Yields
-from ..._async.persona import local
-from ..._async.runtime import runtime
-from ..._comm.caller import Sink
-from ..._errors import ProgressError, no_job
-from . import exchange as state
+from ..._async.future import Completion, Future, pending
+from ..._async.persona import this_thread
+from ..._comm.engine import opened
+from ..._errors import ProgressError
 from .calls import Call, WatchedFuture, call_site
 from .collective import Algorithm, Collective
 from .exchange import Exchange
@@ -27,9 +26,8 @@ _LEAD: Final = 1024
 
 
 def this_exchange(call: str) -> Exchange:
-    if state.current is None:
-        raise no_job(call)
-    return state.current
+    exchange: Exchange = opened(call).collectives
+    return exchange
 
 
 def group_of(call: str, team: Team) -> Group:
@@ -46,9 +44,9 @@ def group_of(call: str, team: Team) -> Group:
 
 def require_master(call: str) -> Exchange:
     exchange = this_exchange(call)
-    if local.thread.current is not runtime.master:
+    if this_thread().current is not job.current().master:
         raise ProgressError(
-            f"{call} is for the master persona, but the current one is {local.thread.current!r}; "
+            f"{call} is for the master persona, but the current one is {this_thread().current!r}; "
             "call it from main, or inside `with pgas.master_persona():`"
         )
     return exchange
@@ -57,7 +55,7 @@ def require_master(call: str) -> Exchange:
 def enter(call: str, team: Team | None) -> Group:
     """The group on which `call` may start a collective now."""
     exchange = require_master(call)
-    if local.thread.in_callback:
+    if this_thread().in_callback:
         raise ProgressError(
             f"cannot start {call} inside a callback or a plain RPC handler, where members could "
             "not keep their collectives in one order; start it from main"
@@ -65,20 +63,28 @@ def enter(call: str, team: Team | None) -> Group:
     return exchange.world if team is None else group_of(call, team)
 
 
-def notifier_for(name: str, cx: Completions | None, yields: Yields) -> Notifier | None:
-    """`None` where a plain future is enough."""
-    return None if cx is None and not runtime.tracer else Notifier(name, cx, yields)
+Notifier = tuple[Completions, Completion]
+_YIELDS = {"nothing": 0, "value": 1, "maybe": 2}
 
 
-def may_borrow(notifier: Notifier | None) -> bool:
+def notifier_for(name: str, cx: Completions | None, yields: str) -> Notifier:
+    asked = notifiers.checked(name, cx)
+    if cx is None:
+        watched = WatchedFuture.__new__(WatchedFuture)
+        watched._set_up(this_thread().current, name)
+        return asked, watched
+    return asked, notifiers.completion_for(name, asked, _YIELDS[yields])
+
+
+def may_borrow(notifier: Notifier) -> bool:
     """Whether the input may be used after the call. Waiting for peers instead could deadlock."""
-    return notifier is None or not notifier._blocking
+    return not notifier[0]._blocking
 
 
 def start(
     group: Group,
     call: Call,
-    notifier: Notifier | None,
+    notifier: Notifier,
     algorithm: Callable[..., Algorithm],
     *args: Any,
     targets: Iterable[int] | None = None,
@@ -89,33 +95,27 @@ def start(
     `targets` are the members that run the remote completions, if that is not just this one, and
     `borrows` says that the input is read after this call.
     """
-    exchange = state.current
-    assert exchange is not None
+    exchange = this_exchange(call[0])
     here, site, number = exchange.here, call_site(), group.started
-    sink: Sink
-    if notifier:
-        remote = [
-            here.caller.prepare("as_rpc", _when_landed, (group.id, number, fn, *arguments))
-            for fn, arguments in notifier.remote
-        ]
+    asked, sink = notifier
+    remote = [
+        here.rpc_client.prepare("as_rpc", _when_landed, (group.id, number, fn, *arguments))
+        for fn, arguments in asked._remote
+    ]
     with exchange.engine.lock:
-        if notifier:
-            sink, result = notifier, notifier.begin(WatchedFuture)
-        else:
-            sink = result = WatchedFuture(here.master)
+        result = sink._begin()
         if type(result) is WatchedFuture:
-            result._unused = call[0], site
+            result._site = site
         c = Collective(exchange, group, call, site, sink)
         c.algorithm = algorithm(c, *args)
         if number % _LEAD == _LEAD - 1 and (call[1] is not None or "scan" in call[0]):
             c.algorithm = _then_wait_for_all(c, c.algorithm)
         exchange.start(c)
-    if notifier:
-        if not borrows:
-            notifier.source_done(in_call=True)
-        for invocation in remote:
-            for target in (group.me,) if targets is None else targets:
-                here.caller.call(exchange.endpoints[group.ranks[target]], invocation, None)
+    if not borrows:
+        sink._source_done(True)
+    for invocation in remote:
+        for target in (group.me,) if targets is None else targets:
+            here.rpc_client.call(exchange.engine.endpoint(group.ranks[target]), invocation, None)
     return result
 
 
@@ -129,12 +129,12 @@ def _when_landed(id: int, number: int, fn: Callable[..., object], *args: Any) ->
     """The RPC that carries a remote completion, and waits at its target for the collective."""
     exchange = this_exchange("as_rpc")
     here = exchange.here
-    landed: Future[None] = Future(here.master)
+    landed: Future[None] = pending(here.master, "")
 
     def run(_: None) -> None:
         if not (id in exchange.groups and exchange.groups[id].fails(number)):
-            invocation = here.caller.prepare("as_rpc", fn, args)
-            here.caller.call(exchange.endpoints[here.me], invocation, None)
+            invocation = here.rpc_client.prepare("as_rpc", fn, args)
+            here.rpc_client.call(exchange.engine.endpoint(here.rank), invocation, None)
 
     exchange.follow(id, number, lambda: here.master._post(landed._succeed, None))
     return landed.then(run)

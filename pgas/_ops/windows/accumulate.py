@@ -9,12 +9,11 @@ import numpy as np
 
 from pgas_transports.atomics import Op
 
-from ..._comm.transfers import Place, Update
+from ..._comm.transfers import Atomic
 from ..._memory import operands
 from ..._memory.pointer import GlobalPtr
 from .. import atomic
 from ..rma import Global
-from ..updates import checked_update
 
 _CALL = "win.accumulate"
 _SPELLINGS: dict[Op, tuple[Any, ...]] = {
@@ -29,11 +28,9 @@ _SPELLINGS: dict[Op, tuple[Any, ...]] = {
     Op.STORE: (atomic.store,),
 }
 _OPS = {id(spelling): op for op, spellings in _SPELLINGS.items() for spelling in spellings}
-PLAIN = {spelling: _SPELLINGS[op][0] for spelling, op in _OPS.items()}
-"""By the `id` of an operation: the function of `pgas.atomic` that applies it."""
 
 
-def checked_accumulate(src: Any, dest: Global, op: object) -> tuple[Place, Update]:
+def checked_accumulate(src: Any, dest: Global, op: object) -> Atomic:
     """As with a put, a pointer takes all of `src`, and a view has `src` broadcast to it."""
     code = _OPS.get(id(op))
     if code is None:
@@ -46,4 +43,4 @@ def checked_accumulate(src: Any, dest: Global, op: object) -> tuple[Place, Updat
         if src.size != 1:
             operands.span(_CALL, dest, src.size)
             src, dest = src.reshape(-1), dest[: src.size]
-    return checked_update(_CALL, code, False, dest, (src,))
+    return atomic.checked_update(_CALL, code, False, dest, src, None)

@@ -10,12 +10,11 @@ import trio
 
 from pgas_transports import atomics
 
-from ..._async.future import Future, deferred
-from ..._async.notifier import Notifier
-from ..._async.persona import local
+from ..._async.future import Completion, Future, deferred, pending
+from ..._async.persona import this_thread
 from ..._comm.endpoint import Endpoint
+from ..._comm.engine import Engine
 from ..._comm.locks import Lock
-from ..._comm.rank import Rank
 from ..._comm.transfers import Get
 from ..._errors import EpochError
 from ..._memory.space import Region
@@ -34,22 +33,19 @@ NOFLUSHALL: Final = Mode.NOFLUSHALL.value
 NOREATTACH: Final = Mode.NOREATTACH.value
 
 
-class Receipts(Notifier):
+class Receipts(Completion):
     """Hears for all of an epoch's transfers. Flushes show completion, so it keeps only failure."""
 
-    __slots__ = ("error",)
-
     def __init__(self) -> None:
-        super().__init__("a window's transfer", None)
         self.error: BaseException | None = None
 
-    def begin(self, future_type: type[Future[Any]] = Future) -> None:
+    def _begin(self) -> None:
         pass
 
-    def done(self, value: Any = None, *, in_call: bool = False) -> None:
+    def _done(self, value: Any = None, in_call: bool = False) -> None:
         pass
 
-    def failed(self, error: BaseException) -> None:
+    def _failed(self, error: BaseException) -> None:
         self.error = self.error or error
 
     def take(self) -> BaseException | None:
@@ -68,7 +64,6 @@ class Epoch:
         "_window",
         "assume",
         "attached",
-        "initiator",
         "open",
         "ranks",
         "receipts",
@@ -90,7 +85,6 @@ class Epoch:
         self._exclusive = exclusive
         self.assume: int = assume._value_
         self.ranks = members if window._identity else [window._ranks[one] for one in members]
-        self.initiator = window._bundler if self.assume & NOFLUSH else window._here.initiator
         self.open = False
         self.receipts = Receipts()
         self._locks: list[Lock] = []
@@ -170,8 +164,8 @@ class Epoch:
         self.validated.clear()
 
     def _acquire(self, lock: Lock) -> Future[None]:
-        persona = local.thread.current
-        granted: Future[None] = Future(persona)
+        persona = this_thread().current
+        granted: Future[None] = pending(persona, "")
         self._locks.append(lock)
         self._window._here.locks.acquire(
             lock, self._window._me, self._exclusive, lambda: persona._post(granted._succeed, None)
@@ -194,18 +188,19 @@ class Epoch:
 
     def _barrier_unless(self, promises: int) -> None:
         if not self.assume & promises:
-            self._window._here.engine.counters["epoch.barriers"] += 1
+            self._window._here.counters["epoch.barriers"] += 1
             atomics.fence()
 
     def _unfinished(self) -> list[Endpoint]:
-        busy = self._window._here.engine.unfinished.copy()
+        busy = self._window._here.unfinished.copy()
         return [end for end in busy if self._window._epochs.get(end.rank) is self]
 
     async def _complete(self, endpoints: Sequence[Endpoint]) -> None:
         if endpoints:
-            notifier = Notifier(self._call, None)
-            flushed = notifier.begin()
-            self.initiator.flush(endpoints, notifier.done)
+            here = self._window._here
+            flushed = pending(this_thread().current, self._call)._begin()
+            with here.lock:
+                here.when_flushed(endpoints, flushed._done)
             with trio.CancelScope(shield=True):
                 await flushed
 
@@ -219,26 +214,25 @@ class Epoch:
 
 
 def flush(
-    call: str, here: Rank, ranks: Iterable[int], epochs: Iterable[Epoch], remotely: bool
+    call: str, here: Engine, ranks: Iterable[int], epochs: Iterable[Epoch], remotely: bool
 ) -> Future[None]:
     """A future: earlier operations to `ranks` are complete, or are done with this rank's arrays."""
     atomics.fence()
-    if not here.engine.unfinished and not any(epoch.receipts.error for epoch in epochs):
+    if not here.unfinished and not any(epoch.receipts.error for epoch in epochs):
         return deferred(None)
-    notifier = Notifier(call, None)
-    future: Future[None] = notifier.begin()
+    future: Future[None] = pending(this_thread().current, call)._begin()
 
     def done() -> None:
         for epoch in epochs:
             if error := epoch.receipts.take():
-                notifier.failed(error)
+                future._failed(error)
                 return
-        notifier.done()
+        future._done()
 
     waits: Callable[[Endpoint], object] = (lambda end: end.pending) if remotely else _uses_arrays
-    with here.engine.lock:
-        endpoints = [end for rank in ranks if waits(end := here.engine.endpoints[rank])]
-    here.initiator.flush(endpoints, done)
+    with here.lock:
+        endpoints = [end for rank in ranks if waits(end := here.endpoint(rank))]
+        here.when_flushed(endpoints, done)
     return future
 
 

@@ -12,25 +12,26 @@ from numpy.typing import DTypeLike, NDArray
 
 from pgas_transports import atomics
 
+from ..._async import notifier
 from ..._async.future import Future
 from ..._async.progress import progress
-from ..._comm.initiator import Initiator
+from ..._comm import initiator
+from ..._comm.engine import Engine, checked_rank, opened
 from ..._comm.locks import Lock
-from ..._comm.rank import Rank, checked_rank, this_rank
+from ..._comm.transfers import Transfer
 from ..._errors import EpochError
 from ..._memory import operands, space
 from ..._memory.pointer import GlobalPtr
 from ..collectives import barrier
 from ..ordering import fence
-from ..rma import Global, checked_get, checked_put, rget, rput
+from ..rma import Global, checked_get, checked_put
 from ..teams import Attr, Team
-from .accumulate import PLAIN, checked_accumulate
+from .accumulate import checked_accumulate
 from .allocation import Part, allocate_parts
 from .epoch import NOFLUSH, NOFLUSHALL, NOLOAD, NOREATTACH, NOSTORE, NOSYNC, Epoch, flush
 from .mode import Mode
 
 _NO_PROMISES: Final = Mode(0)
-_SCALARS: Final = (int, float, np.number)
 
 
 class Window:
@@ -45,7 +46,6 @@ class Window:
         "_allocations",
         "_attached",
         "_attrs",
-        "_bundler",
         "_epochs",
         "_freed",
         "_freeing",
@@ -81,7 +81,7 @@ class Window:
         `no_locks` makes every epoch `Mode.NOCHECK`. Without `ordered_accumulates`, one rank's
         accumulates may overtake each other.
         """
-        here = this_rank("Window.allocate")
+        here = opened("Window.allocate")
         hints = Attr.NO_LOCKS if no_locks else Attr(0)
         if not ordered_accumulates:
             hints |= Attr.UNORDERED_ACCUMULATES
@@ -89,7 +89,7 @@ class Window:
         window._set_up(here, hints, *await allocate_parts(count, dtype, team, hints))
         return window
 
-    def _set_up(self, here: Rank, hints: Attr, team: Team, parts: Sequence[Part]) -> None:
+    def _set_up(self, here: Engine, hints: Attr, team: Team, parts: Sequence[Part]) -> None:
         self._here = here
         self._team = team
         self._me = team.rank_me()
@@ -101,7 +101,6 @@ class Window:
         self._freeing = self._freed = False
         self._epochs: dict[int, Epoch] = {}
         """By world rank, from asking for a lock until it is released."""
-        self._bundler = Initiator(here.engine, here.caller, bundles=True)
         self._overtakable: set[int] = set()
         """The ranks whose last accumulate was to an attached array, and so went by message."""
 
@@ -123,7 +122,7 @@ class Window:
         return f"<pgas.Window on {len(self._parts)} ranks, {own.count} {own.dtype} here{state}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._here.registry.reduce(self._name, self._team._members)
+        return self._team._registry.reduce(self._name, self._team._members)
 
     __iter__ = None
 
@@ -185,19 +184,15 @@ class Window:
 
     def put(self, src: Any, dest: Global) -> None:
         """As `rput`, in the open epoch. `src` must stay unchanged until a flush or its end."""
-        if self._went_plainly(rput, src, dest, dest):
-            return
         epoch = self._epoch_for("win.put", dest)
-        epoch.initiator.put(epoch.receipts, *checked_put("win.put", src, dest))
+        self._start(epoch, checked_put("win.put", src, dest))
 
     def get(self, src: Global, out: Any) -> None:
         """As `rget`, in the open epoch. `out` is filled by the next flush, or the epoch's end."""
         if out is None:
             raise TypeError("win.get returns nothing, so it needs an array to fill as out")
-        if self._went_plainly(rget, src, out, src):
-            return
         epoch = self._epoch_for("win.get", src)
-        epoch.initiator.get(epoch.receipts, *checked_get("win.get", src, out))
+        self._start(epoch, checked_get("win.get", src, out))
 
     def accumulate(self, src: Any, dest: Global, op: Callable[..., Any] = operator.add) -> None:
         """Combine `src` into `dest`, each element atomically, in the open epoch.
@@ -205,14 +200,12 @@ class Window:
         `op` is `operator.add`, `sub`, `mul`, `and_`, `or_` or `xor`, `min` or `max`, their numpy
         ufunc or `pgas.atomic` function, or `pgas.atomic.store` to replace.
         """
-        single = type(dest) is GlobalPtr and isinstance(src, _SCALARS) and not self._overtakable
-        if single and id(op) in PLAIN and self._went_plainly(PLAIN[id(op)], dest, src, dest):
-            return
         epoch = self._epoch_for("win.accumulate", dest)
-        target, update = checked_accumulate(src, dest, op)
+        update = checked_accumulate(src, dest, op)
         if self._in_order:
-            self._keep_order(target.region)
-        epoch.initiator.update(epoch.receipts, target, update, lambda: None, self._in_order)
+            self._keep_order(update.region)
+        update.in_order = self._in_order
+        self._start(epoch, update)
 
     def _keep_order(self, region: space.Region) -> None:
         """Accumulates by message share a lane, so only a direct one can overtake another."""
@@ -270,7 +263,9 @@ class Window:
     def attach(self, array: NDArray[Any]) -> GlobalPtr:
         """Expose an ordinary contiguous array. Its pointer is local only on this rank."""
         self._require_live("win.attach")
-        pointer = self._here.space.attach(array, self._parts[self._me].data._allocation[2])
+        pointer: GlobalPtr = self._here.space.attach(
+            array, self._parts[self._me].data._allocation[2]
+        )
         self._attached.add(pointer._region)
         for epoch in self._open_epochs():
             epoch.attached.add(pointer._region)
@@ -300,7 +295,7 @@ class Window:
             raise self._gone(call)
 
     def _gone(self, call: str) -> ValueError:
-        this_rank(call)
+        opened(call)
         why = "has been freed" if self._freeing else "belongs to a job that has ended"
         return ValueError(f"{call}: this window {why}; make another with Window.allocate")
 
@@ -311,27 +306,9 @@ class Window:
     def _open_epochs(self) -> set[Epoch]:
         return {epoch for epoch in list(self._epochs.values()) if epoch.open}
 
-    def _went_plainly(
-        self, transfer: Callable[[Any, Any], object], first: Any, second: Any, target: Global
-    ) -> bool:
-        """The fast path: a plain transfer, where no target can refuse it and none is bundled.
-
-        It declines whatever is wrong, for the general path to say so under the right name.
-        """
-        try:
-            region = target._region
-            epoch = self._epochs[region.rank]
-            if not epoch.open or self._allocations[region] != target._allocation:
-                return False
-            if not self._shared:
-                if epoch.assume & NOFLUSH:
-                    return False
-                if epoch.touched is not None:
-                    epoch.touched.add(region.rank)
-            transfer(first, second)
-        except (AttributeError, LookupError, OverflowError, TypeError, ValueError):
-            return False
-        return True
+    def _start(self, epoch: Epoch, transfer: Transfer) -> None:
+        transfer.bundled = bool(epoch.assume & NOFLUSH)
+        initiator.start(self._here, transfer, notifier.checked("", None), epoch.receipts)
 
     def _epoch_for(self, call: str, target: Global) -> Epoch:
         """The open epoch that covers `target`, which must be this window's memory."""
@@ -348,7 +325,7 @@ class Window:
         if epoch is None or not epoch.open:
             raise _no_epoch(call, member)
         if region.key and region not in epoch.validated:
-            self._here.engine.counters["epoch.validations"] += 1
+            self._here.counters["epoch.validations"] += 1
             if target._allocation[2] != own[2]:
                 raise _foreign(call, target)
             if epoch.assume & NOREATTACH:

@@ -1,4 +1,4 @@
-"""One rank's part in one job: fills each layer's state, and clears it again."""
+"""One rank's part in one job: builds the open job, and takes it down again."""
 
 from __future__ import annotations
 
@@ -12,23 +12,25 @@ from typing import Any
 
 import trio
 
-from .. import _fastpath, _settings, _tracefile
+from .. import _settings, _tracefile
+from .._async import job
 from .._async.future import unobserved
+from .._async.interrupts import InterruptGuard
 from .._async.passes import block
-from .._async.persona import Persona, every_persona, local
+from .._async.persona import Persona, every_persona, this_thread
 from .._async.progress import until
-from .._async.runtime import runtime
-from .._async.waiting import Pump
-from .._comm import rank as rank_state
-from .._comm import registry as registry_state
+from .._async.waiting import ProgressTask
+from .._comm.caller import Caller
 from .._comm.engine import Engine
-from .._comm.rank import Rank
-from .._comm.server import Task
+from .._comm.initiator import Answers
+from .._comm.locks import Locks
+from .._comm.registry import Registry
+from .._comm.server import Server, Task
+from .._comm.target import Target
 from .._errors import ProgressError
-from .._memory import space as space_state
 from .._memory.space import AddressSpace
 from .._ops import collectives, quiescence, teams
-from . import network, report, shortcuts
+from . import network, report
 from .bootstrap import Bootstrap
 
 _HANDBACK = 5.0
@@ -38,21 +40,19 @@ _SWITCH_INTERVAL = 100e-6
 """How long the progress thread waits for the GIL, after each system call, while the rank computes.
 Python's own 5 ms would come to tens of milliseconds for one operation."""
 
-current: Job | None = None
 _traces: set[str] = set()
 """The timelines that this process has begun. A later job of its own adds to them."""
 _merging = threading.Lock()
 
 
-class Job:
+class Membership:
     """Construction joins the job, and blocks until every rank has. `close` must follow."""
 
     def __init__(self, bootstrap: Bootstrap, nursery: trio.Nursery) -> None:
-        global current
         self._bootstrap = bootstrap
         self._settings = settings = _settings.load()
         self._nursery = nursery
-        self._thread = local.thread
+        self._thread = this_thread()
         self._token = trio.lowlevel.current_trio_token()
         self.root_task = trio.lowlevel.current_root_task()
 
@@ -60,28 +60,35 @@ class Job:
             _tracefile.check(settings.trace)
             if bootstrap.rank == 0:  # Before it joins, and so before any rank writes.
                 _tracefile.discard_parts(settings.trace, bootstrap.size)
-        self._engine = engine = Engine(bootstrap.rank, bootstrap.size, settings)
+        self.engine = engine = Engine(bootstrap.rank, bootstrap.size, settings)
         self._network = found = network.join(bootstrap, settings, engine)
-        master = Persona()
+        engine.membership = self
+        engine.nodes = found.nodes
+        engine.oversubscribed = found.oversubscribed
+        engine.master = master = Persona()
         master._name = "master"
-        space = AddressSpace(found.job, bootstrap.rank, bootstrap.size, found.heaps)
+        engine.space = AddressSpace(found.job, bootstrap.rank, bootstrap.size, found.heaps)
         found.heaps.clear()  # From here on only arrays keep a heap mapped.
-        self.rank = Rank(engine, space, found.nodes, master, self._start_task)
+        engine.registry = Registry(found.job, engine.rank)
+        engine.rpc_client = Caller(engine, engine.registry)
+        engine.rpc_server = Server(
+            engine, engine.rpc_client, engine.registry, master, self._start_task
+        )
+        engine.locks = Locks(engine, engine.space)
+        Target(engine)
+        Answers(engine)
+        if settings.trace:
+            engine.observer = _tracefile.Tracer(settings.trace, bootstrap.rank)
+        engine.failure_hooks.append(self._on_failure)
 
-        tracer = _tracefile.Tracer(settings.trace, bootstrap.rank) if settings.trace else None
-        runtime.open(engine, master, self._on_failure, found.crowded, tracer)
-        self._pump = Pump.current()
+        job.install(engine)
+        self._progress_task = ProgressTask.current()
+        self._guard = InterruptGuard()
         self._closing = False
         self._helper: threading.Thread | None = None
-        space_state.current = space
-        registry_state.current = self.rank.registry
-        rank_state.current = self.rank
-        current = self
         self._thread.push(master)
         self._thread.next_turn = 0.0
-        teams.open_world(self.rank)
-        if not (tracer or settings.stats):  # Shortcuts record no events and no pairs.
-            shortcuts.enable(self.rank)
+        teams.open_world(engine)
         if settings.progress_thread:
             self._helper = threading.Thread(target=self._serve, name="pgas progress", daemon=True)
             self._helper.start()
@@ -90,62 +97,61 @@ class Job:
         usual = sys.getswitchinterval()
         sys.setswitchinterval(min(usual, _SWITCH_INTERVAL))
         try:
-            block(lambda: self._closing, patience=0.0)
+            block(lambda: self._closing, spin_for=0.0)
         except BaseException as error:
-            runtime.fail(error)  # Usually it is the job's failure already.
+            self.engine.fail(error)  # Usually it is the job's failure already.
         finally:
             sys.setswitchinterval(usual)
 
     def _start_task(self, task: Task) -> None:
-        if local.thread is self._thread:
+        if this_thread() is self._thread:
             self._nursery.start_soon(self._run_task, task, name="pgas async handler")
             self._thread.next_turn = 0.0
         else:
             self._token.run_sync_soon(self._start_task, task)
 
-    @staticmethod
-    async def _run_task(task: Task) -> None:
+    async def _run_task(self, task: Task) -> None:
         try:
             await task()
         except trio.Cancelled:
             raise
         except BaseException as error:
-            runtime.fail(error)
+            self.engine.fail(error)
 
     def _on_failure(self, error: BaseException) -> None:
-        with self._engine.lock:
-            self._engine.wake_sleepers()
+        with self.engine.lock:
+            self.engine.wake_sleepers()
         with suppress(trio.RunFinishedError):
             self._token.run_sync_soon(self._interrupt)
 
     def _interrupt(self) -> None:
         # In this order, tasks that wait on pgas raise the failure, and the others are cancelled.
-        self._pump.unpark_all()
+        self._progress_task.unpark_all()
         self._nursery.cancel_scope.cancel()
 
     async def leave(self) -> None:
         """Serve the other ranks until all work is done everywhere, then part from them."""
         await self._reclaim_master()
-        tracer = runtime.tracer
+        tracer = self.engine.observer
         span = tracer.begin("wait", "leaving the job") if tracer else None
-        await quiescence.leave(self.rank)
-        for error in runtime.unobserved.values():
+        await quiescence.leave(self.engine)
+        for error in self.engine.unobserved.values():
             raise unobserved(error)
         if tracer:
             tracer.end(span)
             tracer.close()
         if self._settings.stats:
-            await report.print_stats(self.rank)
+            await report.print_stats(self.engine)
         if tracer and not self._bootstrap.supervised:
             await collectives.barrier()  # So that rank 0 finds every part whole.
         transports = self._network.transports
-        with self._engine.lock:
+        with self.engine.lock:
             for transport in transports:
                 transport.shutdown()
-        await until(lambda: not self._engine.holds_outgoing())
+        await until(lambda: not self.engine.holds_outgoing())
 
     async def _reclaim_master(self) -> None:
-        master = self.rank.master
+        master = self.engine.master
         if master._thread not in (None, self._thread):
             with trio.move_on_after(_HANDBACK):
                 await until(lambda: master._thread is None)
@@ -159,18 +165,18 @@ class Job:
     def close(self, error: BaseException | None) -> None:
         """Release everything. With `error`, the job has failed and the others must hear of it."""
         self._closing = True
-        self._pump.stop()
-        self._engine.disconnect()
+        self._progress_task.stop()
+        self.engine.disconnect()
         if self._helper:
             self._helper.join()
-        tracer = runtime.tracer
+        tracer = self.engine.observer
         if error is not None:
-            runtime.fail(error)  # From here on, no thread begins a pass.
+            self.engine.fail(error)  # From here on, no thread begins a pass.
             self._fail_pending(error)
         for persona in every_persona():
             if persona is not self._thread.home:  # This thread has the error in hand.
-                persona._bereft = error
-        self._clear_layers()
+                persona._job_error = error
+        self._uninstall()
         for transport in self._network.transports:
             transport.close()
         if tracer:
@@ -180,8 +186,9 @@ class Job:
     def _fail_pending(self, error: BaseException) -> None:
         """Fail the pending operations of every thread, and leave nothing for the next job."""
         _take_queued()
-        with self._engine.lock:
-            self.rank.abort(error)
+        with self.engine.lock:
+            for abort in self.engine.abort_hooks:
+                abort(error)
         for fail, argument in _take_queued():
             with suppress(BaseException):  # Nobody is left to report to.
                 fail(argument)
@@ -190,26 +197,24 @@ class Job:
     def merge_trace(self) -> None:
         """Write the timeline so far, if that falls to this rank. Safe from any thread."""
         path = self._settings.trace
-        if path and not self._bootstrap.supervised and self.rank.me == 0:
+        if path and not self._bootstrap.supervised and self.engine.rank == 0:
             with _merging:
-                _tracefile.merge(path, self.rank.size, extend=path in _traces)
+                _tracefile.merge(path, self.engine.size, extend=path in _traces)
                 _traces.add(path)
 
-    def _clear_layers(self) -> None:
-        global current
-        _fastpath.disable()
-        teams.close_world()
-        while self.rank.master in self._thread.stack:
-            self._thread.pop(self.rank.master)
-        current = rank_state.current = registry_state.current = space_state.current = None
-        self.rank.space.close()
-        runtime.close()
+    def _uninstall(self) -> None:
+        self._guard.remove()
+        self.engine.collectives.close()
+        while self.engine.master in self._thread.stack:
+            self._thread.pop(self.engine.master)
+        job.install(None)
+        self.engine.space.close()
 
     def forget(self) -> None:
         """In a forked child, which is not a rank."""
-        if runtime.tracer:
-            runtime.tracer.close()
-        self._clear_layers()
+        if self.engine.observer:
+            self.engine.observer.close()
+        self._uninstall()
         self._thread.sleepers.clear()
         for transport in self._network.transports:
             transport.forget()
@@ -225,8 +230,9 @@ def _take_queued() -> list[tuple[Callable[[Any], object], Any]]:
 
 
 def _forget_job() -> None:
-    if current is not None:
-        current.forget()
+    here = job.current()
+    if isinstance(here, Engine):
+        here.membership.forget()
 
 
 os.register_at_fork(after_in_child=_forget_job)

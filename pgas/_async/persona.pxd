@@ -1,0 +1,34 @@
+cimport cython
+
+from .._raw.threads cimport PerThread
+from . cimport job
+
+cdef class ThreadState
+
+cdef class Persona:
+    cdef public object _name, _queue, _job_error
+    cdef public ThreadState _thread
+    cdef public long long _tick
+    cdef public bint _sent
+    cdef object __weakref__
+
+    @cython.locals(thread=ThreadState)
+    cpdef _post(self, fn, argument)
+
+    @cython.locals(thread=ThreadState)
+    cpdef _ask_for_pass(self)
+
+@cython.final
+cdef class ThreadState:
+    cdef public object name
+    cdef public Persona home, current
+    cdef public list stack, sleepers
+    cdef public tuple personas
+    cdef public bint in_callback, spin_timed_out
+    cdef public Py_ssize_t listeners
+    cdef public double last_turn, next_turn
+
+cdef PerThread _threads
+
+cpdef ThreadState this_thread()
+cpdef require_callable(call, fn)

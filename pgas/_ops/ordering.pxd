@@ -1,0 +1,4 @@
+from pgas_transports cimport raw
+
+from .._async cimport future, persona
+from .._comm cimport engine

@@ -1,0 +1,43 @@
+"""Locks, per-thread values and clocks."""
+
+from __future__ import annotations
+
+import _thread
+import threading
+import time
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+now = time.monotonic
+
+coarse_now = time.monotonic
+"""A cheaper clock, which may lag by some milliseconds."""
+
+
+class Lock(_thread.RLock):  # type: ignore[misc]
+    """Re-entrant. Where `with` is too slow, call `acquire` as the first statement *inside* the
+    `try`, since a signal handler may raise right after it.
+    """
+
+    __slots__ = ()
+
+    def held(self) -> bool:
+        """Whether this thread holds it."""
+        owned: bool = self._is_owned()  # type: ignore[attr-defined]
+        return owned
+
+
+class PerThread(threading.local, Generic[T]):
+    """A value for each thread, made by `factory` on first use."""
+
+    def __init__(self, factory: Callable[[], T]) -> None:
+        self._value = factory()
+
+    def get(self) -> T:
+        return self._value
+
+
+def run_signal_handlers() -> None:
+    """For a compiled loop that may last. The interpreter does this by itself."""
