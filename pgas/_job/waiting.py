@@ -13,11 +13,10 @@ import trio
 
 from .._async import job
 from .._comm.engine import Engine
+from .._frames import LIBRARY
 from .._ops import collectives
 
-_LIBRARIES = tuple(
-    os.path.dirname(file) + os.sep for file in (trio.__file__, os.path.dirname(__file__))
-)
+_LIBRARIES = (*LIBRARY, os.path.dirname(trio.__file__) + os.sep)
 _MOST_TASKS = 20
 
 
