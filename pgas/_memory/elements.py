@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from pgas_transports import raw
+
 
 def element_type(call: str, dtype: DTypeLike) -> np.dtype[Any]:
     """`dtype` as a numpy dtype, if its elements are a fixed number of plain bytes."""
@@ -48,6 +50,11 @@ def by_value(call: str, data: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
 
     numpy's own conversion would truncate floats and strings and wrap integers, all in silence.
     """
+    values = raw.exact(data, dtype)
+    if values is None:
+        values = raw.exact_list(data, dtype)
+    if values is not None:
+        return values
     if dtype.names is not None:
         return _records(call, data, dtype)
     try:
@@ -61,7 +68,7 @@ def by_value(call: str, data: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     if not values.size:
         return np.empty(values.shape, dtype)
     try:
-        return _CONVERSIONS.get(dtype.kind, _raw)(data, values, dtype)
+        return _CONVERSIONS.get(dtype.kind, _bytes)(data, values, dtype)
     except (OverflowError, FloatingPointError) as error:
         raise OverflowError(_cannot_store(call, data, dtype, error)) from None
     except (TypeError, ValueError) as error:
@@ -124,7 +131,7 @@ def _times(data: Any, values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any
     return converted
 
 
-def _raw(data: Any, values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+def _bytes(data: Any, values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     if not np.can_cast(values.dtype, dtype, "safe"):
         raise TypeError(f"{values.dtype} does not convert to it without loss")
     return values.astype(dtype)

@@ -3,21 +3,25 @@
 import functools
 import math
 import operator
+import typing
 from collections.abc import Sequence
 from types import EllipsisType
-from typing import Any, ClassVar, SupportsIndex, overload
+from typing import Any, SupportsIndex, overload
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from pgas._memory import space
-from pgas._memory.allocator import Allocation
-from pgas._memory.elements import element_type
-from pgas._memory.selection import Picked, Shape, checked_indices, select
-from pgas._memory.space import Region
-from pgas_transports.copy_engine import Indexed, Layout, Memory, Span, Strided
+from pgas_transports import raw
+from pgas_transports.copy_engine import Memory, scattered
+from pgas_transports.copy_engine.layout import Layout, Span, Strided
 
-_new = object.__new__
+from .._async.job import current
+from . import selection
+from .allocator import Allocation
+from .elements import element_type
+from .region import Region
+from .selection import Shape
+
 # Arrays of this type take no memory, so numpy can work out shapes of any size on them.
 _NOTHING: np.dtype[Any] = np.dtype([])
 
@@ -32,9 +36,7 @@ class _Global:
     _offset: int  # of the first element, in bytes from the start of the region
     _region: Region
 
-    # Otherwise `__getitem__` would make these iterable, and numpy would take over arithmetic.
-    __iter__ = None
-    __array_ufunc__ = None
+    __array_ufunc__ = None  # Otherwise numpy would take over arithmetic.
 
     def __init__(self, *args: object, **kwargs: object) -> None:
         raise TypeError(
@@ -57,64 +59,6 @@ class _Global:
         """Whether this rank can load and store the memory directly, through `local()`."""
         return self._region.memory is not None
 
-    def _memory(self) -> Memory:
-        region = self._region
-        if region.memory is not None:
-            return region.memory
-        if not region.live:
-            raise region.refusal("local()")
-        raise ValueError(
-            f"local() needs memory that this rank can load and store, but this is on rank "
-            f"{region.rank}; check is_local(), and use rget or rput where it is false"
-        )
-
-    def _view(
-        self, offset: int, shape: Shape, strides: Shape | None, layout: Layout | None = None
-    ) -> "GlobalView":
-        view = _new(GlobalView)
-        view._region = self._region
-        view._allocation = self._allocation
-        view._dtype = self._dtype
-        view._offset = offset
-        view._shape = shape
-        view._strides = strides
-        view._known_layout = layout
-        return view
-
-    def _select(self, shape: Shape, strides: Shape, key: object) -> "GlobalPtr | GlobalView":
-        """Indexes the array with this shape and these strides that starts here."""
-        if self._region.rank < 0:
-            raise self._region.refusal("indexing")
-        if isinstance(key, str) and self._dtype.fields:
-            return self._field(shape, strides, key)
-        found = select(self._offset, shape, strides, self._dtype.itemsize, key)
-        if isinstance(found, Picked):
-            return self._view(found.layout.offset, found.shape, None, found.layout)
-        offset, shape, strides, scalar = found
-        if scalar:
-            return make_pointer(self._region, offset, self._dtype, self._allocation)
-        return self._view(offset, shape, strides)
-
-    def _field(self, shape: Shape, strides: Shape, name: str) -> "GlobalView":
-        fields = self._dtype.fields
-        if not fields or name not in fields:
-            raise ValueError(f"no field of name {name!r} in {self._dtype}")
-        field, within = fields[name][:2]
-        dtype = element_type("indexing", field.base)
-        offset = self._offset if 0 in shape else self._offset + within
-        shape += field.shape
-        strides += _c_strides(field.shape, dtype.itemsize)
-        view = self._view(offset, shape, strides)
-        view._dtype = dtype
-        return view
-
-    def _reshape(self, size: int, request: tuple[Any, ...]) -> "GlobalView":
-        """Views the `size` consecutive elements that start here."""
-        if self._region.rank < 0:
-            raise self._region.refusal("reshape")
-        shape = np.empty(size, _NOTHING).reshape(*request).shape
-        return self._view(self._offset, shape, _c_strides(shape, self._dtype.itemsize))
-
     def _place(self) -> str:
         region = self._region
         attached = "an attached array of " if region.key else ""
@@ -134,7 +78,7 @@ class GlobalPtr(_Global):
     __slots__ = ("_count",)
 
     _count: int
-    null: ClassVar["GlobalPtr"]
+    null = typing.cast("GlobalPtr", None)  # Set below. Cython would take an annotation for a field.
 
     @property
     def count(self) -> int:
@@ -147,7 +91,7 @@ class GlobalPtr(_Global):
 
     def local(self) -> NDArray[Any]:
         """The `count` elements as a writable array, without a copy. Needs `is_local()`."""
-        return np.ndarray(self._count, self._dtype, self._memory(), self._offset)
+        return raw.view(_memory(self._region), self._offset, self._count, None, self._dtype)
 
     def cast(self, dtype: DTypeLike) -> "GlobalPtr":
         """The same address with another element type. The null pointer stays as it is."""
@@ -158,7 +102,7 @@ class GlobalPtr(_Global):
 
     def reshape(self, *shape: SupportsIndex | Sequence[SupportsIndex]) -> "GlobalView":
         """A view of all `count` elements with this shape, in C order. One length may be -1."""
-        return self._reshape(self._count, shape)
+        return _reshape(self, self._count, shape)
 
     def __add__(self, k: SupportsIndex) -> "GlobalPtr":
         if type(k) is not int:
@@ -166,20 +110,18 @@ class GlobalPtr(_Global):
                 k = operator.index(k)
             except TypeError:
                 return NotImplemented
-        offset = self._offset + k * self._dtype.itemsize
-        if k > self._count or offset < self._allocation[0]:
+        try:
+            moved = self._moved(k)
+        except OverflowError:  # Compiled, it takes a C integer.
+            moved = None
+        if moved is None:
             if self.is_null():
                 raise self._region.refusal("pointer arithmetic")
             raise IndexError(f"moving a pointer by {k} from {self._position('leaves')}")
-        moved = _new(GlobalPtr)
-        moved._region = self._region
-        moved._allocation = self._allocation
-        moved._dtype = self._dtype
-        moved._offset = offset
-        moved._count = self._count - k
         return moved
 
-    __radd__ = __add__
+    def __radd__(self, k: SupportsIndex) -> "GlobalPtr":
+        return self.__add__(k)
 
     @overload
     def __sub__(self, other: "GlobalPtr") -> int: ...
@@ -193,7 +135,7 @@ class GlobalPtr(_Global):
                 return NotImplemented
         if self.is_null() != other.is_null():
             raise GlobalPtr.null._region.refusal("pointer subtraction")
-        if self._address()[:3] != other._address()[:3] or self._allocation != other._allocation:
+        if _address(self)[:3] != _address(other)[:3] or self._allocation != other._allocation:
             raise ValueError(f"cannot subtract pointers into two allocations: {self} - {other}")
         if self._dtype != other._dtype:
             raise TypeError(
@@ -214,31 +156,22 @@ class GlobalPtr(_Global):
     @overload
     def __getitem__(self, key: object) -> Any: ...
     def __getitem__(self, key: object) -> Any:
-        count, itemsize = self._count, self._dtype.itemsize
-        # A scatter's key skips the general parser, which has the last word on all others.
-        if type(key) is np.ndarray and key.ndim == 1 and key.dtype.kind in "iu":
-            if count and len(key):
-                indices, top = checked_indices(key, 0, count)
-                picked = Indexed(self._offset, indices, itemsize, 1, itemsize, top)
-                return self._view(picked.offset, key.shape, None, picked)
-        elif isinstance(key, np.integer) and key.dtype.kind != "m":
-            return self[int(key)]
-        return self._select((count,), (itemsize,), key)
+        return _select_elements(self, key)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, GlobalPtr):
             return NotImplemented
-        return self._address() == other._address() and self._dtype == other._dtype
+        return _address(self) == _address(other) and self._dtype == other._dtype
 
     def __lt__(self, other: "GlobalPtr") -> bool:
         if not isinstance(other, GlobalPtr):
             return NotImplemented
-        if self._address() == other._address():
+        if _address(self) == _address(other):
             return self._dtype != other._dtype and str(self._dtype) < str(other._dtype)
-        return self._address() < other._address()
+        return _address(self) < _address(other)
 
     def __hash__(self) -> int:
-        return hash(self._address())
+        return hash(_address(self))
 
     def __bool__(self) -> bool:
         return self._region.rank >= 0
@@ -254,9 +187,19 @@ class GlobalPtr(_Global):
             return "GlobalPtr.null"
         return f"<GlobalPtr to {self._count} {self._dtype} {self._place()}>"
 
-    def _address(self) -> tuple[int, int, int, int]:
-        region = self._region
-        return region.rank, region.job, region.key, self._offset
+    def _moved(self, k: int) -> "GlobalPtr | None":
+        """The pointer `k` elements on, unless that leaves the allocation."""
+        if k > self._count or (
+            k < 0 and k < -((self._offset - self._allocation[0]) // raw.itemsize(self._dtype))
+        ):
+            return None
+        moved = GlobalPtr.__new__(GlobalPtr)
+        moved._region = self._region
+        moved._allocation = self._allocation
+        moved._dtype = self._dtype
+        moved._offset = self._offset + k * raw.itemsize(self._dtype)
+        moved._count = self._count - k
+        return moved
 
     def _position(self, verb: str) -> str:
         """For errors: 'element 96 <verb> the 100-element allocation on rank 2'."""
@@ -273,22 +216,17 @@ class GlobalView(_Global):
     """
 
     __module__ = "pgas"
-    __slots__ = ("_known_layout", "_shape", "_strides")
+    __slots__ = ("_contiguous", "_known_layout", "_shape", "_size", "_strides")
 
+    _contiguous: bool  # whether its elements are one dense run, in order, from `_offset`
     _known_layout: Layout | None
     _shape: Shape
+    _size: int
     _strides: Shape | None  # None unless it is made of slices
 
     @property
     def _layout(self) -> Layout:
-        """Made on first use: a direct transfer of slices needs only their shape and strides."""
-        if self._known_layout is None:
-            strides, itemsize = self._sliced("a transfer"), self._dtype.itemsize
-            if strides == (itemsize,):
-                self._known_layout = Span(self._offset, self._shape[0], itemsize)
-            else:
-                self._known_layout = Strided(self._offset, self._shape, strides, itemsize)
-        return self._known_layout
+        return self._get_layout()
 
     @property
     def shape(self) -> Shape:
@@ -298,37 +236,49 @@ class GlobalView(_Global):
     @property
     def size(self) -> int:
         """The number of elements."""
-        return math.prod(self._shape)
+        return self._size
 
     @property
     def T(self) -> "GlobalView":
         """The same elements with the axes reversed."""
-        return self._view(self._offset, self._shape[::-1], self._sliced(".T")[::-1])
+        return make_view(self, self._offset, self._shape[::-1], self._sliced(".T")[::-1], None)
 
     def local(self) -> NDArray[Any]:
         """The elements as a writable array, without a copy. Needs `is_local()`."""
         strides = self._sliced("local()")
-        return np.ndarray(self._shape, self._dtype, self._memory(), self._offset, strides)
+        return raw.view(_memory(self._region), self._offset, self._shape, strides, self._dtype)
 
     def reshape(self, *shape: SupportsIndex | Sequence[SupportsIndex]) -> "GlobalView":
         """The same elements, which must be consecutive in memory, with another shape."""
         self._sliced("reshape")
-        if not self._layout.contiguous:
+        if not self._contiguous:
             raise ValueError(
                 f"reshape needs consecutive elements, which {self} does not have; "
                 "reshape first, then slice"
             )
-        return self._reshape(self.size, shape)
+        return _reshape(self, self._size, shape)
 
     def __getitem__(self, key: object) -> Any:
-        return self._select(self._shape, self._sliced("indexing"), key)
+        return _select(self, self._shape, self._sliced("indexing"), key)
 
     def __reduce__(self) -> tuple[Any, ...]:
         first = make_pointer(self._region, self._offset, self._dtype, self._allocation)
-        return _load_view, (first, self._shape, self._strides, self._known_layout)
+        layout = self._known_layout if self._strides is None else None
+        return make_view, (first, self._offset, self._shape, self._strides, layout)
 
     def __repr__(self) -> str:
         return f"<GlobalView of {self._shape} {self._dtype} {self._place()}>"
+
+    def _get_layout(self) -> Layout:
+        """Made on first use: a transfer of consecutive elements needs none."""
+        if self._known_layout is None:
+            if self._contiguous:
+                self._known_layout = Span(self._offset, self._size, raw.itemsize(self._dtype))
+            else:
+                self._known_layout = Strided(
+                    self._offset, self._shape, self._sliced("a transfer"), raw.itemsize(self._dtype)
+                )
+        return self._known_layout
 
     def _sliced(self, use: str) -> Shape:
         if self._strides is None:
@@ -343,13 +293,43 @@ def make_pointer(
     region: Region, offset: int, dtype: np.dtype[Any], allocation: Allocation
 ) -> GlobalPtr:
     """The pointer to byte `offset` of `region`, which lies within `allocation`."""
-    pointer = _new(GlobalPtr)
+    pointer, end = GlobalPtr.__new__(GlobalPtr), allocation[1]
     pointer._region = region
     pointer._allocation = allocation
     pointer._dtype = dtype
     pointer._offset = offset
-    pointer._count = (allocation[1] - offset) // dtype.itemsize
+    pointer._count = (end - offset) // raw.itemsize(dtype)
     return pointer
+
+
+def make_view(
+    base: _Global, offset: int, shape: Shape, strides: Shape | None, layout: Layout | None
+) -> GlobalView:
+    """A view of the elements that `base` is among. It has either strides or a layout."""
+    view = GlobalView.__new__(GlobalView)
+    view._region = base._region
+    view._allocation = base._allocation
+    view._dtype = base._dtype
+    view._offset = offset
+    view._shape = shape
+    view._strides = strides
+    view._known_layout = layout
+    if layout is not None:
+        view._size, view._contiguous = layout.size, layout.contiguous
+    elif strides is not None:
+        view._size, view._contiguous, itemsize = 1, True, raw.itemsize(base._dtype)
+        for axis in range(len(shape) - 1, -1, -1):
+            length, stride = shape[axis], strides[axis]
+            if length != 1 and stride != view._size * itemsize:
+                view._contiguous = False
+            view._size *= length
+        if not view._size:  # Its first element might lie outside the allocation.
+            view._offset, view._contiguous = base._offset, True
+    return view
+
+
+def _address(pointer: GlobalPtr) -> tuple[int, int, int, int]:
+    return pointer._region.rank, pointer._region.job, pointer._region.key, pointer._offset
 
 
 def _load(
@@ -357,7 +337,7 @@ def _load(
 ) -> GlobalPtr:
     if rank < 0:
         return GlobalPtr.null
-    here = space.current()
+    here = current().space
     if here is not None and here.job == job:
         region = here.region(rank, key)
     else:
@@ -365,17 +345,84 @@ def _load(
     return make_pointer(region, offset, np.dtype(dtype), allocation)
 
 
-def _load_view(
-    first: GlobalPtr, shape: Shape, strides: Shape | None, layout: Layout | None
-) -> GlobalView:
-    return first._view(first._offset, shape, strides, layout)
+def _select_elements(p: GlobalPtr, key: Any) -> Any:
+    """As `_select`, which a key of one term does not need: there is one axis, and it is dense."""
+    itemsize = raw.itemsize(p._dtype)
+    if p._count and not isinstance(key, (tuple, str)):
+        key = selection.as_term(key)
+        if type(key) is int:
+            return p._moved(selection.index(key, 0, p._count))
+        if type(key) is slice:
+            start, count, step = scattered.clip(key, p._count)
+            return make_view(p, p._offset + start * itemsize, (count,), (step * itemsize,), None)
+        if selection.is_indices(key):
+            layout = selection.rows(p._offset, key, 0, p._count, itemsize, 1, itemsize)
+            return make_view(p, layout.offset, raw.shape_of(key), None, layout)
+    return _select(p, (p._count,), (itemsize,), key)
 
 
-def _c_strides(shape: Shape, itemsize: int) -> Shape:
-    strides = [itemsize] * len(shape)
-    for axis in range(len(shape) - 1, 0, -1):
-        strides[axis - 1] = strides[axis] * (shape[axis] or 1)
-    return tuple(strides)
+def _select(base: _Global, shape: Shape, strides: Shape, key: Any) -> Any:
+    """What numpy's rules select with `key` from the array of this shape that starts at `base`."""
+    if base._region.rank < 0:
+        raise base._region.refusal("indexing")
+    if isinstance(key, str) and base._dtype.fields:
+        return _field(base, shape, strides, key)
+    offset, lengths, steps, layout = selection.select(
+        base._offset, shape, strides, raw.itemsize(base._dtype), key
+    )
+    if lengths is None:
+        return make_pointer(base._region, offset, base._dtype, base._allocation)
+    return make_view(base, offset, lengths, steps, layout)
 
 
+def _field(base: _Global, shape: Shape, strides: Shape, name: str) -> GlobalView:
+    fields = base._dtype.fields
+    if not fields or name not in fields:
+        raise ValueError(f"no field of name {name!r} in {base._dtype}")
+    field, within = fields[name][:2]
+    dtype = element_type("indexing", field.base)
+    retyped = make_pointer(base._region, base._offset, dtype, base._allocation)
+    strides += _c_strides(field.shape, dtype.itemsize)
+    return make_view(retyped, base._offset + within, shape + field.shape, strides, None)
+
+
+def _reshape(base: _Global, size: int, request: tuple[Any, ...]) -> GlobalView:
+    """Views the `size` consecutive elements that start at `base`."""
+    if base._region.rank < 0:
+        raise base._region.refusal("reshape")
+    shape = request[0] if len(request) == 1 and type(request[0]) is tuple else request
+    if not _holds(shape, size):
+        shape = raw.empty(size, _NOTHING).reshape(*request).shape
+    return make_view(base, base._offset, shape, _c_strides(shape, raw.itemsize(base._dtype)), None)
+
+
+def _holds(shape: tuple[Any, ...], size: int) -> bool:
+    """Whether it is plainly a shape of `size` elements. If not, numpy has the last word."""
+    for length in shape:
+        if type(length) is not int or length < 1:
+            return False
+    return 0 < len(shape) <= 32 and math.prod(shape) == size
+
+
+def _c_strides(shape: Shape, stride: int) -> Shape:
+    strides: Shape = ()
+    for axis in range(len(shape) - 1, -1, -1):
+        strides, length = (stride,) + strides, shape[axis]  # noqa: RUF005
+        stride *= length or 1
+    return strides
+
+
+def _memory(region: Region) -> Memory:
+    if region.memory is not None:
+        return region.memory
+    if not region.live:
+        raise region.refusal("local()")
+    raise ValueError(
+        f"local() needs memory that this rank can load and store, but this is on rank "
+        f"{region.rank}; check is_local(), and use rget or rput where it is false"
+    )
+
+
+# Otherwise `__getitem__` would make them iterable. A compiled class cannot say so in its body.
+_Global.__iter__ = None  # type: ignore[attr-defined]
 GlobalPtr.null = make_pointer(Region(0, -1, 0, live=False), 0, np.dtype(np.float64), (0, 0, 0))

@@ -3,114 +3,139 @@
 Only the array's shape and strides are known, and the work is proportional to the selection.
 """
 
-import math
 import operator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pgas_transports.copy_engine import Indexed, Layout, Span
+from pgas_transports import raw
+from pgas_transports.copy_engine import scattered
+from pgas_transports.copy_engine.layout import Indexed, Layout, Span
 
 Shape: TypeAlias = tuple[int, ...]
-_Axis: TypeAlias = tuple[int, int]  # a length, and a stride in bytes
+# An index array, and the number, length and stride of the axis that it indexes.
+_Pick: TypeAlias = tuple[NDArray[Any], int, int, int]
+# The first byte; the shape, or None where numpy would give an element and not an array; and either
+# strides or, for a key with index arrays or masks, a layout, the end of whose extent is exact.
+Selection: TypeAlias = tuple[int, Shape | None, Shape | None, Layout | None]
+
+_INT64 = np.dtype(np.int64)
 
 
-class Sliced(NamedTuple):
-    """What basic indexing selects. With `scalar`, numpy would give an element, not an array."""
-
-    offset: int
-    shape: Shape
-    strides: Shape
-    scalar: bool
-
-
-class Picked(NamedTuple):
-    """What a key with index arrays or masks selects. The end of the layout's extent is exact."""
-
-    shape: Shape
-    layout: Layout
-
-
-class _Pick(NamedTuple):
-    """An index array, with the axis that it indexes."""
-
-    indices: NDArray[Any]
-    axis: int
-    length: int
-    stride: int
-
-
-def select(offset: int, shape: Shape, strides: Shape, itemsize: int, key: Any) -> Sliced | Picked:
+def select(offset: int, shape: Shape, strides: Shape, itemsize: int, key: Any) -> Selection:
     """What `key` selects from the array whose first element is at byte `offset`."""
-    if not isinstance(key, tuple):
-        key = (key,)
-    terms = [_term(term) for term in key]
-    spare = len(shape) - sum(map(_axes_used, terms))
+    terms = key if type(key) is tuple else tuple(key) if isinstance(key, tuple) else (key,)
+    spare, ellipses = len(shape), 0
+    for place in range(len(terms)):
+        term = as_term(terms[place])
+        if term is not terms[place]:
+            terms = (*terms[:place], term, *terms[place + 1 :])
+        if term is Ellipsis:
+            ellipses += 1
+        elif term is not None:
+            spare -= raw.ndim(term) if _is_mask(term) else 1
     if spare < 0:
         raise IndexError(f"too many indices: {len(shape) - spare} for the shape {shape}")
-    ellipses = sum(term is Ellipsis for term in terms)
     if ellipses > 1:
         raise IndexError("an index can have only one ellipsis ('...')")
-    if not ellipses:
-        terms.append(Ellipsis)
 
+    lengths: Shape = ()  # of the axes that are kept
+    steps: Shape = ()
+    picks: tuple[_Pick, ...] = ()
     first, axis = offset, 0
-    kept: list[_Axis] = []
-    picks: list[_Pick] = []
-    advanced: list[int] = []  # the places in the key of the integers and arrays
-    position = 0  # where the axes of the index arrays go among those kept
-    for place, term in enumerate(terms):
-        used = spare if term is Ellipsis else _axes_used(term)
-        if term is None:
-            kept.append((1, 0))
+    # The axes of index arrays go where they and the integers are, unless those are apart.
+    position, last, apart = 0, -1, False
+    for place in range(len(terms)):
+        term = terms[place]
+        if type(term) is slice:
+            start, count, step = scattered.clip(term, shape[axis])
+            stride = strides[axis]
+            first += start * stride
+            lengths += (count,)
+            steps += (stride * step,)
+            axis += 1
+        elif term is None:
+            lengths += (1,)
+            steps += (0,)
         elif term is Ellipsis:
-            kept += zip(shape[axis : axis + used], strides[axis : axis + used], strict=True)
-        elif isinstance(term, slice):
-            span = range(shape[axis])[term]
-            first += span.start * strides[axis]
-            kept.append((len(span), strides[axis] * (span.step if len(span) > 1 else 1)))
+            lengths += shape[axis : axis + spare]
+            steps += strides[axis : axis + spare]
+            axis += spare
         else:
-            advanced.append(place)
-            position = len(kept)
-            if isinstance(term, int):
-                if not -shape[axis] <= term < shape[axis]:
-                    raise _out_of_bounds(term, axis, shape[axis])
-                first += term % shape[axis] * strides[axis]
-            elif term.dtype == bool:
+            apart = apart or 0 <= last < place - 1
+            position, last = len(lengths), place
+            if type(term) is int:
+                stride = strides[axis]
+                first += index(term, axis, shape[axis]) * stride
+                axis += 1
+            elif _is_mask(term):
                 picks += _mask_picks(term, axis, shape, strides)
+                axis += raw.ndim(term)
             else:
-                picks.append(_Pick(term, axis, shape[axis], strides[axis]))
-        axis += used
+                picks += ((term, axis, shape[axis], strides[axis]),)
+                axis += 1
+    if axis < len(shape):
+        lengths += shape[axis:]
+        steps += strides[axis:]
 
     if picks:
-        if advanced[-1] - advanced[0] >= len(advanced):  # they are not side by side
-            position = 0
-        return _pick(offset, first, kept[:position], picks, kept[position:], itemsize)
-    lengths = tuple([length for length, _ in kept])
-    steps = tuple([stride for _, stride in kept])
-    # The first element of an empty selection may lie outside the allocation.
-    return Sliced(offset if 0 in lengths else first, lengths, steps, not kept and not ellipses)
+        return _pick(offset, first, lengths, steps, 0 if apart else position, picks, itemsize)
+    return first, lengths if lengths or ellipses else None, steps, None
 
 
-def checked_indices(indices: NDArray[Any], axis: int, length: int) -> tuple[NDArray[np.int64], int]:
-    """A copy of a non-empty integer array, with negative indices resolved, and its maximum."""
-    copy = indices.astype(np.int64, order="C")
-    # Seen as unsigned, negative values are huge: one pass clears the common case.
-    top = int(copy.view(np.uint64).max())
-    if top >= length:
-        for extreme in (int(indices.max()), int(indices.min())):
-            if not -length <= extreme < length:
-                raise _out_of_bounds(extreme, axis, length)
-        copy += (copy < 0) * length
-        top = int(copy.max())
-    return copy, top
+def is_indices(term: Any) -> bool:
+    """Whether it is a plain array of integers, with an axis and an element."""
+    return (
+        raw.is_array(term)
+        and raw.kind(raw.dtype_of(term)) in "iu"
+        and raw.ndim(term) > 0
+        and raw.size(term) > 0
+    )
 
 
-def _term(term: Any) -> Any:
+def rows(
+    first: int, key: NDArray[Any], axis: int, length: int, stride: int, run: int, itemsize: int
+) -> Layout:
+    """The dense rows of `run` elements that `key` names along an axis that ascends."""
+    indices = raw.empty(raw.size(key), _INT64)
+    top = _resolve(key if raw.ndim(key) == 1 else key.ravel(), axis, length, indices)
+    return Indexed(first, indices, stride, run, itemsize, top)
+
+
+def as_term(term: Any) -> Any:
     """One part of a key as None, an ellipsis, a slice, an int, or an array of integers or bools."""
-    if term is None or term is Ellipsis or type(term) in (int, slice):
+    if type(term) is slice or type(term) is int or term is None or term is Ellipsis:
         return term
+    if type(term) is list and term and type(term[0]) is int:  # Otherwise it may be a mask.
+        indices = raw.exact_list(term, _INT64)
+        if indices is not None:
+            return indices
+    elif raw.is_array(term):
+        if raw.ndim(term) and raw.kind(raw.dtype_of(term)) in "biu":
+            return term
+    elif type(term) is _INT64.type:
+        return int(term)
+    return _as_index(term)
+
+
+def _is_mask(term: Any) -> bool:
+    return raw.is_array(term) and raw.kind(raw.dtype_of(term)) == "b"
+
+
+def index(term: int, axis: int, length: int) -> int:
+    """Which of the `length` elements of an axis an integer names."""
+    try:
+        place = term
+    except OverflowError:  # Compiled, `place` is a C integer.
+        place = length
+    if -length <= place < length:
+        return place + length if place < 0 else place
+    raise _out_of_bounds(term, axis, length)
+
+
+def _as_index(term: Any) -> Any:
+    """An integer, sequence or array in a key, as an int or a plain array of integers or bools."""
     if not isinstance(term, bool | np.bool_ | np.ndarray):
         try:
             return operator.index(term)
@@ -128,65 +153,83 @@ def _term(term: Any) -> Any:
     return array if array.ndim or array.dtype == bool else int(array)
 
 
-def _axes_used(term: Any) -> int:
-    if isinstance(term, np.ndarray) and term.dtype == bool:
-        return term.ndim
-    return term is not None and term is not Ellipsis
-
-
-def _mask_picks(mask: NDArray[np.bool_], axis: int, shape: Shape, strides: Shape) -> list[_Pick]:
+def _mask_picks(mask: NDArray[Any], axis: int, shape: Shape, strides: Shape) -> tuple[_Pick, ...]:
+    """The index arrays that stand for a mask over the axes from `axis` on."""
     if not mask.ndim:  # it indexes a new axis of length 1
-        return [_Pick(np.zeros(int(mask), np.int64), axis, 1, 0)]
+        return ((np.zeros(int(mask), np.int64), axis, 1, 0),)
     covered = shape[axis : axis + mask.ndim]
-    if any(found not in (0, length) for found, length in zip(mask.shape, covered, strict=True)):
+    if mask.shape != covered and any(
+        found not in (0, length) for found, length in zip(mask.shape, covered, strict=True)
+    ):
         raise IndexError(f"a mask of shape {mask.shape} does not match axes of shape {covered}")
-    return [
-        _Pick(indices, at, shape[at], strides[at])
-        for at, indices in enumerate(mask.nonzero(), axis)
-    ]
+    return tuple([(key, at, shape[at], strides[at]) for at, key in enumerate(mask.nonzero(), axis)])
 
 
 def _pick(
     offset: int,
     first: int,
-    before: list[_Axis],
-    picks: list[_Pick],
-    after: list[_Axis],
+    lengths: Shape,
+    steps: Shape,
+    position: int,
+    picks: tuple[_Pick, ...],
     itemsize: int,
-) -> Picked:
-    """The selection whose axes are `before`, those that `picks` broadcast to, then `after`."""
-    shapes = [pick.indices.shape for pick in picks]
+) -> Selection:
+    """The selection with these axes, and at `position` those that the index arrays broadcast to.
+
+    Indices of 0 would give the element at `first`. An empty selection is put at `offset`.
+    """
+    # Dense axes at the end make runs, which need one index each.
+    run, end = 1, len(lengths)
+    while end > position and (lengths[end - 1] == 1 or steps[end - 1] == run * itemsize):
+        end -= 1
+        run *= lengths[end]
+    key, axis, length, stride = picks[0]
+    if len(picks) == 1 and not end and stride > 0 and run and raw.size(key):
+        layout = rows(first, key, axis, length, stride, run, itemsize)
+        return layout.offset, raw.shape_of(key) + lengths, None, layout
+
+    picked = raw.shape_of(key)
+    for other in picks[1:]:
+        if not raw.has_shape(other[0], picked):
+            picked = _broadcast([pick[0].shape for pick in picks])
+            break
+    shape = lengths[:position] + picked + lengths[position:]
+    offsets: Any = None
+    for key, axis, length, stride in () if 0 in picked else picks:
+        indices = raw.empty(raw.shape_of(key), _INT64)
+        _resolve(key, axis, length, indices)
+        moves = scattered.expand(first if offsets is None else 0, indices, stride, 1, itemsize)
+        if raw.ndim(key) != 1:
+            moves = moves.reshape(key.shape)
+        offsets = moves if offsets is None else offsets + moves
+    if 0 in shape:
+        return offset, shape, None, Span(offset, 0, itemsize)
+    if position:
+        offsets = np.add.outer(scattered.grid(0, lengths[:position], steps[:position]), offsets)
+    if end > position:
+        after = scattered.grid(0, lengths[position:end], steps[position:end])
+        offsets = np.add.outer(offsets, after)
+    layout = Indexed(0, offsets.ravel(), 1, run, itemsize)
+    return layout.offset, shape, None, layout
+
+
+def _broadcast(shapes: list[Shape]) -> Shape:
     try:
-        picked = np.broadcast_shapes(*shapes)
+        return np.broadcast_shapes(*shapes)
     except ValueError:
         raise IndexError(f"index arrays of shapes {shapes} do not broadcast together") from None
-    shape = (*(length for length, _ in before), *picked, *(length for length, _ in after))
-    if 0 in picked:
-        return Picked(shape, Span(offset, 0, itemsize))
-    checked = [checked_indices(pick.indices, pick.axis, pick.length) for pick in picks]
-    if 0 in shape:
-        return Picked(shape, Span(offset, 0, itemsize))
-
-    # Dense axes at the end make runs, which need one index each.
-    run = 1
-    while after and (after[-1][0] == 1 or after[-1][1] == run * itemsize):
-        run *= after.pop()[0]
-    if len(picks) == 1 and picks[0].stride > 0 and not before and not after:
-        indices, top = checked[0]
-        return Picked(shape, Indexed(first, indices.ravel(), picks[0].stride, run, itemsize, top))
-
-    step = math.gcd(*(pick.stride for pick in picks), *(s for _, s in before + after)) or itemsize
-    steps: Any = sum(
-        indices * (pick.stride // step) for pick, (indices, _) in zip(picks, checked, strict=True)
-    )
-    for length, stride in reversed(before):
-        steps = np.add.outer(np.arange(length) * (stride // step), steps)
-    for length, stride in after:
-        steps = np.add.outer(steps, np.arange(length) * (stride // step))
-    lowest = int(steps.min())
-    steps -= lowest
-    return Picked(shape, Indexed(first + lowest * step, steps.ravel(), step, run, itemsize))
 
 
-def _out_of_bounds(index: int, axis: int, length: int) -> IndexError:
-    return IndexError(f"index {index} is out of bounds for axis {axis}, of {length} elements")
+def _resolve(key: NDArray[Any], axis: int, length: int, out: NDArray[Any]) -> int:
+    """Fills `out` with the elements that a non-empty index array names, and gives the largest."""
+    top = scattered.resolve(key, length, out)
+    if top < 0:
+        largest = int(key.max())
+        raise _out_of_bounds(
+            int(key.min()) if -length <= largest < length else largest, axis, length
+        )
+    return top
+
+
+def _out_of_bounds(term: int, axis: int, length: int) -> IndexError:
+    return IndexError(f"index {term} is out of bounds for axis {axis}, of {length} elements")

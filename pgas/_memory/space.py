@@ -5,74 +5,21 @@ import mmap
 import threading
 import weakref
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pgas._async import job
-from pgas._errors import NullPointerError, no_job
 from pgas._memory.allocator import Allocator
 from pgas._memory.elements import element_type
+from pgas._memory.pointer import GlobalPtr, make_pointer
+from pgas._memory.region import WORD
+from pgas._memory.region import Region as Region
 from pgas._memory.sizing import RESERVED
-from pgas_transports.copy_engine import Memory, as_bytes
-
-if TYPE_CHECKING:
-    from pgas._memory.pointer import GlobalPtr
+from pgas_transports.copy_engine import as_bytes
 
 _CACHE_LINE = 64
-_WORD = 8
-
-
-class Region:
-    """A block of one rank's memory: its heap (`key` 0) or an array that it attached.
-
-    `memory`, `bytes` and `address` are set only while this rank can load and store it. It is
-    `live` until its job ends or, on its owner, until it is detached.
-    """
-
-    __slots__ = ("__weakref__", "address", "bytes", "job", "key", "live", "memory", "rank")
-
-    def __init__(
-        self, job: int, rank: int, key: int, memory: Memory | None = None, *, live: bool = True
-    ) -> None:
-        self.job = job
-        self.rank = rank
-        self.key = key
-        self.live = live
-        self.memory = memory
-        self.bytes = None if memory is None else memory.data
-        self.address = 0 if memory is None else memory.ctypes.data
-
-    @property
-    def skew(self) -> int:
-        """How many bytes past a word it starts. Its key carries that, for every rank to know."""
-        return self.key % _WORD
-
-    def retire(self) -> None:
-        """Lets go of the memory, which stays mapped for as long as any array uses it."""
-        self.live = False
-        self.address = 0
-        self.memory = self.bytes = None
-
-    def refusal(self, call: str) -> Exception:
-        """The error for `call` being given a pointer into this region, which is not live."""
-        if self.rank < 0:
-            return NullPointerError(f"{call} was given a null pointer, which names no memory")
-        here = current()
-        if here is None:
-            return no_job(call)
-        if here.job != self.job:
-            return ValueError(
-                f"{call} was given a pointer to rank {self.rank} of another job; "
-                "a pointer is valid only in the job that made it"
-            )
-        return ValueError(
-            f"{call} was given a pointer to an array that rank {self.rank} has detached"
-        )
-
-    def __repr__(self) -> str:
-        return f"<Region {self.key} of rank {self.rank}{'' if self.live else ', not live'}>"
 
 
 class AddressSpace:
@@ -93,7 +40,7 @@ class AddressSpace:
             weakref.WeakValueDictionary()
         )
         self._lock = threading.RLock()
-        self._keys = itertools.count(_WORD, _WORD)
+        self._keys = itertools.count(WORD, WORD)
         self.own = self._heaps[rank]
         self.allocator = Allocator(heaps[rank], RESERVED, len(heaps[rank]), _CACHE_LINE)
         # Processors prefetch cache lines in pairs, so flags that are polled get a pair each.
@@ -125,13 +72,11 @@ class AddressSpace:
             raise ValueError(f"offset {offset} is not reserved")
         self._reserved.free(allocation)
 
-    def attach(self, array: NDArray[Any], serial: int = 0) -> "GlobalPtr":
+    def attach(self, array: NDArray[Any], serial: int = 0) -> GlobalPtr:
         """Makes `array` a region of this rank, and gives the pointer to its first element.
 
         Pointers into it carry `serial`, as those into the heap do their allocation's.
         """
-        from pgas._memory.pointer import make_pointer  # pointers look their regions up here
-
         if not isinstance(array, np.ndarray):
             raise TypeError(f"attach needs a numpy array, not {type(array).__name__}")
         dtype = element_type("attach", array.dtype)
@@ -142,7 +87,7 @@ class AddressSpace:
             )
         if not array.flags.writeable:
             raise ValueError("attach needs a writable array; attach a copy of this read-only one")
-        key = next(self._keys) + array.ctypes.data % _WORD
+        key = next(self._keys) + array.ctypes.data % WORD
         memory = np.asarray(as_bytes(np.asarray(array)))
         region = self.attached[key] = Region(self.job, self.rank, key, memory)
         return make_pointer(region, 0, dtype, (0, array.nbytes, serial))

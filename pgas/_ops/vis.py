@@ -18,8 +18,8 @@ from .._comm import engine
 from .._comm.engine import Engine
 from .._comm.transfers import Get, Put
 from .._memory import operands
-from .._memory.operands import RunsAt
 from .._memory.pointer import GlobalPtr, GlobalView
+from .._memory.runs import RunsAt, irregular, regular
 from . import rma
 
 Out = TypeVar("Out")
@@ -39,7 +39,7 @@ def rput_regular(src: Any, dests: Starts, run_length: int, *, cx: Completions | 
     `src` is one array or a list of arrays, with as many elements in all.
     """
     call = "rput_regular"
-    return _put(engine.opened(call), call, src, operands.regular(call, dests, run_length), cx)
+    return _put(engine.opened(call), call, src, regular(call, dests, run_length), cx)
 
 
 @overload
@@ -58,7 +58,7 @@ def rget_regular(
     The value is a new flat array, or `out`: one array or a list of arrays.
     """
     call = "rget_regular"
-    return _get(engine.opened(call), call, operands.regular(call, srcs, run_length), out, cx)
+    return _get(engine.opened(call), call, regular(call, srcs, run_length), out, cx)
 
 
 @overload
@@ -81,7 +81,7 @@ def rput_irregular(
     `src` is one array or a list of arrays, with as many elements in all.
     """
     call = "rput_irregular"
-    return _put(engine.opened(call), call, src, operands.irregular(call, dests, lengths), cx)
+    return _put(engine.opened(call), call, src, irregular(call, dests, lengths), cx)
 
 
 @overload
@@ -108,7 +108,7 @@ def rget_irregular(
     The value is a new flat array, or `out`: one array or a list of arrays.
     """
     call = "rget_irregular"
-    return _get(engine.opened(call), call, operands.irregular(call, srcs, lengths), out, cx)
+    return _get(engine.opened(call), call, irregular(call, srcs, lengths), out, cx)
 
 
 def _put(here: Engine, call: str, src: Any, runs: RunsAt, cx: Completions | None) -> Any:

@@ -162,7 +162,7 @@ def test_an_array_outlives_its_job_and_then_the_heap_is_unmapped(here):
 
 def test_a_node_mate_stores_through_its_own_mapping(monkeypatch):
     heaps = {rank: mmap.mmap(-1, heap_size(MIB, 2)) for rank in range(2)}
-    monkeypatch.setattr(space, "current", space.AddressSpace(1, 0, 2, heaps))
+    monkeypatch.setattr(job.current(), "space", space.AddressSpace(1, 0, 2, heaps))
     p = new_array(2)
     job.current().space = space.AddressSpace(1, 1, 2, heaps)
     pickle.loads(pickle.dumps(p)).local()[:] = 5

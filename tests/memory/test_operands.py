@@ -8,15 +8,8 @@ from numpy_cases import DTYPES, PADDED
 
 from pgas import GlobalPtr, NullPointerError, ProgressError, new_array
 from pgas._async import job
-from pgas._memory.operands import (
-    broadcast,
-    check_target,
-    destination,
-    irregular,
-    regular,
-    source,
-    span,
-)
+from pgas._memory.operands import broadcast, check_target, destination, source, span
+from pgas._memory.runs import irregular, regular
 
 NESTED = np.dtype([("t", "M8[ns]"), ("pair", [("a", "i1"), ("b", "f4")], (2,))])
 
@@ -56,12 +49,16 @@ def test_a_span_stays_within_its_allocation(remote):
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
-def test_arrays_pass_unconverted_exactly_where_the_cast_is_safe(dtype):
+def test_arrays_pass_exactly_where_the_cast_is_safe(dtype):
     assert source("rput", [], dtype).dtype == dtype
     for other in DTYPES:
         data = np.zeros(4, other)[::-2]
         if np.can_cast(other, dtype, "safe"):
-            assert source("rput", data, dtype) is data
+            found = source("rput", data, dtype)
+            if other == dtype or (other.kind in "biufc" and dtype.kind in "biufc"):
+                assert found is data
+            else:
+                assert (found.dtype, found.tolist()) == (dtype, data.astype(dtype).tolist())
         else:
             with pytest.raises(TypeError, match=r"rput cannot store .* without loss; convert with"):
                 source("rput", data, dtype)
@@ -140,6 +137,8 @@ def test_values_that_fit_convert_as_in_numpy(data, dtype):
         ((1, 0, b"abcd"), PADDED, TypeError, "cut short"),
         ((1, 2), PADDED, ValueError, "3 fields"),
         (([1, 2], 0, b""), PADDED, ValueError, "for a uint8 field"),
+        (np.array([b"\xff"]), "U1", TypeError, "beyond ASCII"),
+        (np.array([(b"\xff",)], [("s", "S1")]), [("s", "U1")], TypeError, "beyond ASCII"),
         (np.array(1.0), "f4", TypeError, r"astype\(np.float32\)"),
         (np.array([1], object), "i8", TypeError, "cannot store object"),
         (array.array("d", [1]), "i8", TypeError, "cannot store float64"),

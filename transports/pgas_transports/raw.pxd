@@ -20,6 +20,7 @@ cpdef bint is_writable(a) except -1
 cpdef bint overlap(a, b) except -1
 
 cpdef Py_ssize_t itemsize(dtype) except -1
+cpdef Py_UCS4 kind(dtype) except 0
 cpdef bint same_dtype(first, second) except -1
 cpdef bint casts_safely(source, dest) except -1
 cpdef bint is_number(dtype) except -1

@@ -38,6 +38,7 @@ is_dense: Callable[[Array], bool] = operator.attrgetter("flags.c_contiguous")
 is_writable: Callable[[Array], bool] = operator.attrgetter("flags.writeable")
 overlap: Callable[[Array, Array], bool] = np.may_share_memory
 itemsize: Callable[[DType], int] = operator.attrgetter("itemsize")
+kind: Callable[[DType], str] = operator.attrgetter("kind")
 same_dtype: Callable[[DType, DType], bool] = operator.eq
 casts_safely: Callable[[DType, DType], bool] = np.can_cast
 empty: Callable[[int | Shape, DType], Array] = np.empty

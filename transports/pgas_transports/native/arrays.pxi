@@ -221,6 +221,10 @@ cpdef Py_ssize_t itemsize(dtype) except -1:
     return as_dtype(dtype).itemsize
 
 
+cpdef Py_UCS4 kind(dtype) except 0:
+    return <unsigned char>as_dtype(dtype).kind
+
+
 cpdef bint is_number(dtype) except -1:
     return cnp.PyTypeNum_ISNUMBER(as_dtype(dtype).type_num)
 
@@ -327,13 +331,13 @@ cdef bint put_number(char *to, value, cnp.dtype dtype) except -1:
     cdef double real, imag = 0
     cdef int64_t n
     cdef int overflow
-    kind = type(value)
-    if <PyTypeObject *>kind == dtype.typeobj:
+    cls = type(value)
+    if <PyTypeObject *>cls == dtype.typeobj:
         cnp.PyArray_ScalarAsCtype(value, to)
         return True
-    if kind is float or kind is float64 or kind is float32:
+    if cls is float or cls is float64 or cls is float32:
         real = value
-    elif kind is int or kind is bool or (isinstance(value, integer) and kind is not timedelta64):
+    elif cls is int or cls is bool or (isinstance(value, integer) and cls is not timedelta64):
         n = PyLong_AsLongLongAndOverflow(value, &overflow)
         if overflow:
             return False
@@ -342,7 +346,7 @@ cdef bint put_number(char *to, value, cnp.dtype dtype) except -1:
         if not -(<int64_t>1 << 53) <= n <= <int64_t>1 << 53:  # It would be rounded twice.
             return False
         real = n
-    elif kind is complex and dtype.kind == b"c":
+    elif cls is complex and dtype.kind == b"c":
         real, imag = (<complex>value).real, (<complex>value).imag
     else:
         return False
