@@ -17,7 +17,6 @@ cdef class _Global:
     cdef readonly Py_ssize_t _offset
 
 
-@cython.final
 cdef class GlobalPtr(_Global):
     cdef readonly Py_ssize_t _count
 
@@ -25,7 +24,6 @@ cdef class GlobalPtr(_Global):
     cdef GlobalPtr _moved(self, Py_ssize_t k)
 
 
-@cython.final
 cdef class GlobalView(_Global):
     cdef readonly tuple _shape, _strides
     cdef readonly Py_ssize_t _size

@@ -1,5 +1,7 @@
 """`GlobalPtr` and `GlobalView`: names for memory that mean the same on every rank."""
 
+from __future__ import annotations
+
 import functools
 import math
 import operator
@@ -93,18 +95,18 @@ class GlobalPtr(_Global):
         """The `count` elements as a writable array, without a copy. Needs `is_local()`."""
         return raw.view(_memory(self._region), self._offset, self._count, None, self._dtype)
 
-    def cast(self, dtype: DTypeLike) -> "GlobalPtr":
+    def cast(self, dtype: DTypeLike) -> GlobalPtr:
         """The same address with another element type. The null pointer stays as it is."""
         element = element_type("cast", dtype)
         if self.is_null():
             return self
         return make_pointer(self._region, self._offset, element, self._allocation)
 
-    def reshape(self, *shape: SupportsIndex | Sequence[SupportsIndex]) -> "GlobalView":
+    def reshape(self, *shape: SupportsIndex | Sequence[SupportsIndex]) -> GlobalView:
         """A view of all `count` elements with this shape, in C order. One length may be -1."""
         return _reshape(self, self._count, shape)
 
-    def __add__(self, k: SupportsIndex) -> "GlobalPtr":
+    def __add__(self, k: SupportsIndex) -> GlobalPtr:
         if type(k) is not int:
             try:
                 k = operator.index(k)
@@ -120,14 +122,14 @@ class GlobalPtr(_Global):
             raise IndexError(f"moving a pointer by {k} from {self._position('leaves')}")
         return moved
 
-    def __radd__(self, k: SupportsIndex) -> "GlobalPtr":
+    def __radd__(self, k: SupportsIndex) -> GlobalPtr:
         return self.__add__(k)
 
     @overload
-    def __sub__(self, other: "GlobalPtr") -> int: ...
+    def __sub__(self, other: GlobalPtr) -> int: ...
     @overload
-    def __sub__(self, other: SupportsIndex) -> "GlobalPtr": ...
-    def __sub__(self, other: "GlobalPtr | SupportsIndex") -> "int | GlobalPtr":
+    def __sub__(self, other: SupportsIndex) -> GlobalPtr: ...
+    def __sub__(self, other: GlobalPtr | SupportsIndex) -> int | GlobalPtr:
         if not isinstance(other, GlobalPtr):
             try:
                 return self + -operator.index(other)
@@ -148,11 +150,11 @@ class GlobalPtr(_Global):
         return distance
 
     @overload
-    def __getitem__(self, key: int | np.integer[Any]) -> "GlobalPtr": ...
+    def __getitem__(self, key: int | np.integer[Any]) -> GlobalPtr: ...
     @overload
     def __getitem__(
         self, key: slice | EllipsisType | list[Any] | NDArray[Any] | str | None
-    ) -> "GlobalView": ...
+    ) -> GlobalView: ...
     @overload
     def __getitem__(self, key: object) -> Any: ...
     def __getitem__(self, key: object) -> Any:
@@ -163,7 +165,7 @@ class GlobalPtr(_Global):
             return NotImplemented
         return _address(self) == _address(other) and self._dtype == other._dtype
 
-    def __lt__(self, other: "GlobalPtr") -> bool:
+    def __lt__(self, other: GlobalPtr) -> bool:
         if not isinstance(other, GlobalPtr):
             return NotImplemented
         if _address(self) == _address(other):
@@ -187,7 +189,7 @@ class GlobalPtr(_Global):
             return "GlobalPtr.null"
         return f"<GlobalPtr to {self._count} {self._dtype} {self._place()}>"
 
-    def _moved(self, k: int) -> "GlobalPtr | None":
+    def _moved(self, k: int) -> GlobalPtr | None:
         """The pointer `k` elements on, unless that leaves the allocation."""
         if k > self._count or (
             k < 0 and k < -((self._offset - self._allocation[0]) // raw.itemsize(self._dtype))
@@ -239,7 +241,7 @@ class GlobalView(_Global):
         return self._size
 
     @property
-    def T(self) -> "GlobalView":
+    def T(self) -> GlobalView:
         """The same elements with the axes reversed."""
         return make_view(self, self._offset, self._shape[::-1], self._sliced(".T")[::-1], None)
 
@@ -248,7 +250,7 @@ class GlobalView(_Global):
         strides = self._sliced("local()")
         return raw.view(_memory(self._region), self._offset, self._shape, strides, self._dtype)
 
-    def reshape(self, *shape: SupportsIndex | Sequence[SupportsIndex]) -> "GlobalView":
+    def reshape(self, *shape: SupportsIndex | Sequence[SupportsIndex]) -> GlobalView:
         """The same elements, which must be consecutive in memory, with another shape."""
         self._sliced("reshape")
         if not self._contiguous:

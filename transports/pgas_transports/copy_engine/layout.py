@@ -287,8 +287,9 @@ def decode(buffer: bytes | bytearray | memoryview, limit: int) -> Layout:
     if len(buffer) < start:
         raise ValueError(f"malformed layout of {len(buffer)} bytes")
     kind, itemsize, offset, count = _HEADER.unpack_from(buffer)
-    numbers = {_SPAN: 0, _STRIDED: 2 * count, _INDEXED: 2 + count, _RUNS: 2 * count}.get(kind, -1)
-    if len(buffer) - start != 8 * numbers or not 0 < itemsize <= _MAX_ITEMSIZE:
+    numbers = 0 if kind == _SPAN else 2 + count if kind == _INDEXED else 2 * count
+    known = _SPAN <= kind <= _RUNS and 0 < itemsize <= _MAX_ITEMSIZE
+    if not known or len(buffer) - start != 8 * numbers:
         raise ValueError(
             f"malformed layout of {len(buffer)} bytes: kind {kind}, with a count of {count} "
             f"and items of {itemsize} bytes"
