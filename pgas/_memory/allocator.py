@@ -6,6 +6,7 @@ import itertools
 import mmap
 import threading
 from bisect import bisect_left, bisect_right, insort
+from collections.abc import Iterable
 from typing import TypeAlias
 
 import numpy as np
@@ -140,7 +141,7 @@ class _Pages:
     def take(self, start: int, stop: int) -> None:
         """Makes free bytes ready for use."""
         for lo, hi in self._forget(start, stop):
-            self._memory[lo:hi] = 0
+            self._memory[lo:hi].fill(0)
         if stop - start >= _HUGE:
             first = start - start % mmap.PAGESIZE
             with contextlib.suppress(OSError):  # a kernel without transparent huge pages
@@ -164,19 +165,23 @@ class _Pages:
             if start < stop and self._discard(start, stop):
                 self._forget(start, stop)
 
-    def _forget(self, start: int, stop: int) -> list[tuple[int, int]]:
+    def _forget(self, start: int, stop: int) -> Iterable[tuple[int, int]]:
         """Counts a range as clean, and gives the parts of it that were not."""
         first, last = bisect_right(self._stops, start), bisect_left(self._starts, stop)
         if first == last:
             return []
-        parts = [
-            (max(self._starts[i], start), min(self._stops[i], stop)) for i in range(first, last)
-        ]
-        self._dirty -= sum(hi - lo for lo, hi in parts)
-        edges = ((self._starts[first], start), (stop, self._stops[last - 1]))
-        self._starts[first:last] = [lo for lo, hi in edges if lo < hi]
-        self._stops[first:last] = [hi for lo, hi in edges if lo < hi]
-        return parts
+        starts, stops = self._starts[first:last], self._stops[first:last]
+        del self._starts[first:last], self._stops[first:last]
+        if stops[-1] > stop:
+            self._starts.insert(first, stop)
+            self._stops.insert(first, stops[-1])
+            stops[-1] = stop
+        if starts[0] < start:
+            self._starts.insert(first, starts[0])
+            self._stops.insert(first, start)
+            starts[0] = start
+        self._dirty -= sum(stops) - sum(starts)
+        return zip(starts, stops, strict=True)
 
     def _discard(self, start: int, stop: int) -> bool:
         """Frees whole pages, which then read as zeros; false if the system declines."""

@@ -21,7 +21,7 @@ def new_array(count: SupportsIndex, dtype: DTypeLike = np.float64) -> GlobalPtr:
     `SharedHeapError` if the heap's cap is reached.
     """
     here = _open_space("new_array")
-    if isinstance(count, tuple | list):
+    if isinstance(count, (tuple, list)):
         raise TypeError(
             f"new_array takes a number of elements, not the shape {count}; "
             "allocate that many, then use p.reshape(*shape)"
