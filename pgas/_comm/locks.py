@@ -6,217 +6,216 @@ withdrawing are the same act: clearing the slot.
 
 Only a member's *agent* writes its slot: the member itself if it shares the owner's memory, and
 otherwise the owner's internal progress. Whoever changes a slot then wakes the agents whose turn it
-is, so a rank of the owner's node never waits for the owner.
+is, so a rank of the owner's node never waits for the owner. The slots always say who holds the
+lock, and who waits for it in what order.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import count
-from typing import Final, NamedTuple
 
 import numpy as np
 
-from pgas_transports import atomics
+from pgas_transports import raw
+from pgas_transports.atomics import TYPES, Op
 
-from .._memory.space import AddressSpace
+from .._async.future import Future
 from . import wire
 from .endpoint import Operation
 from .engine import Engine
 from .wire import Malformed
 
 # A slot is 0 or `ticket << 3 | state | exclusive`, so that sorting slots gives the queue.
-_EXCLUSIVE: Final = 1
-_CHOOSING: Final = 2
-_WAITING: Final = 4
-_HELD: Final = 6
-_STATE: Final = 6
+_EXCLUSIVE = 1
+_CHOOSING = 2
+_WAITING = 4
+_HELD = 6
+_STATE = 6
 
-_UINT64: Final = atomics.TYPES.index(np.dtype(np.uint64))
-_FIRST, _ONE = np.zeros(1, np.int64), np.ones(1, np.uint64)
-
-
-class Lock(NamedTuple):
-    """Where a lock is. It begins as `words(members)` zeroed words."""
-
-    owner: int
-    offset: int
-    members: int
-
-    @staticmethod
-    def words(members: int) -> int:
-        return 1 + 2 * members
+_ADD, _UINT64 = Op.ADD.value, TYPES.index(np.dtype(np.uint64))
+_ONE = np.ones(1, np.uint64)
+_pack = wire.LOCKING.pack
+_unpack = wire.LOCKING.unpack
 
 
-class Bakery:
-    """The words of one lock: the counter, the slots, and the rank of each slot's agent."""
+def words(members: int) -> int:
+    """A lock begins as this many zeros: the counter, the slots, and the rank of each's agent."""
+    return 1 + 2 * members
 
-    __slots__ = ("_members", "_words")
 
-    def __init__(self, memory: memoryview, lock: Lock) -> None:
-        self._members = lock.members
-        self._words = memory[lock.offset : lock.offset + 8 * Lock.words(lock.members)].cast("Q")
+class Lock:
+    """One member's slot in one lock. Its private methods need the engine's lock."""
 
-    def _set(self, slot: int, word: int) -> None:
-        atomics.store_release(self._words, 8 + 8 * slot, word)
-        atomics.fence()  # Of two agents that each store and then look, one sees the other.
+    def __init__(self, engine: Engine, owner: int, offset: int, members: int, slot: int) -> None:
+        self._engine = engine
+        self._locks: Locks = engine.locks
+        self._memory = engine.space.region(owner).memory
+        self._key = owner, offset, slot
+        self.owner = owner
+        self._offset = offset
+        self._members = members
+        self._slot = slot
+        self._exclusive = False
+        self._id = 0  # That of its request, if it came or went by message.
+        self._asker = engine.rank
+        self._granted: Future[None] | None = None
 
-    def _slots(self) -> list[int]:
-        return self._words[1 : 1 + self._members].tolist()
+    def acquire(self, exclusive: bool, granted: Future[None]) -> None:
+        """Ask for it. `release` must follow, whether or not it is granted."""
+        self._exclusive = exclusive
+        self._granted = granted
+        self._engine.commit(self._ask if self._memory is None else self._join)
 
-    def agent(self, slot: int) -> int:
-        return self._words[1 + self._members + slot]
+    def release(self) -> None:
+        """Let go of it, or stop waiting for it. Flushing its owner shows when that is done."""
+        self._engine.commit(self._ask_to_leave if self._memory is None else self._leave)
 
-    def join(self, slot: int, exclusive: bool, agent: int) -> None:
-        words, ticket = self._words, np.empty(1, np.uint64)
-        words[1 + self._members + slot] = agent
+    def rival(self, exclusive: bool) -> int:
+        """The slot of a conflicting holder, or -1 if none can be seen without a message."""
+        if self._memory is not None:
+            for slot in range(self._members):
+                word = self._load(1 + slot)
+                if word & _STATE == _HELD and (exclusive or word & _EXCLUSIVE):
+                    return slot
+        return -1
+
+    # From another node.
+
+    def _head(self, kind: int, id: int, slot: int) -> bytes:
+        return _pack(kind, id, self.owner, self._offset, self._members, slot, self._exclusive)
+
+    def _ask(self) -> None:
+        self._locks.last_id += 1
+        self._id = self._locks.last_id
+        self._locks.waiting[self._key] = self
+        # Fences hold it as they do a release, so that it cannot overtake the last one.
+        request = self._head(wire.LOCK, self._id, self._slot)
+        self._engine.endpoint(self.owner).admit(partial(self._send, request))
+
+    def _send(self, head: bytes) -> None:
+        self._engine.endpoint(self.owner).send(head)
+
+    def _ask_to_leave(self) -> None:
+        self._locks.waiting.pop(self._key, None)
+        self._engine.endpoint(self.owner).submit(_Release(self))
+
+    # As the agent.
+
+    def _load(self, index: int) -> int:
+        return raw.load_acquire(self._memory, self._offset + 8 * index)
+
+    def _store(self, index: int, word: int) -> None:
+        raw.store_release(self._memory, self._offset + 8 * index, word)
+
+    def _set(self, word: int) -> None:
+        self._store(1 + self._slot, word)
+        raw.fence()  # Of two agents that each store and then look, one sees the other.
+
+    def _join(self) -> None:
+        self._locks.waiting[self._key] = self
+        self._store(1 + self._members + self._slot, self._engine.rank)
         # Until its ticket shows, the slot claims the earliest that it could get. So it holds back
         # whoever might be behind it, and nobody who is surely ahead.
-        self._set(slot, words[0] << 3 | _CHOOSING | exclusive)
-        atomics.apply(words, atomics.Op.ADD, _UINT64, _FIRST, _ONE, None, ticket)
-        self._set(slot, ticket.item() << 3 | _WAITING | exclusive)
+        self._set(self._load(0) << 3 | _CHOOSING | self._exclusive)
+        raw.atomic(self._memory, self._offset, _ADD, _UINT64, _ONE, None, self._locks.ticket)
+        self._set(raw.load_acquire(self._locks.ticket, 0) << 3 | _WAITING | self._exclusive)
+        self._pass_on(True)
 
-    def hold(self, slot: int) -> None:
-        self._set(slot, self._words[1 + slot] | _HELD)
+    def _leave(self) -> None:
+        self._locks.waiting.pop(self._key, None)
+        self._set(0)
+        self._pass_on(True)
 
-    def leave(self, slot: int) -> None:
-        self._set(slot, 0)
-
-    def due(self) -> Iterator[int]:
-        """The slots that wait, and whose turn it is."""
+    def _pass_on(self, tell_agents: bool) -> None:
+        """Grant the requests whose turn it is, of which this rank is the agent."""
         # Slots are read one by one, and may miss a ticket drawn meanwhile, but none drawn before.
-        drawn = atomics.load_acquire(self._words, 0)
-        queue = sorted([(word, slot) for slot, word in enumerate(self._slots()) if word])
-        for position, (word, slot) in enumerate(queue):
-            if word >> 3 >= drawn or (word & _EXCLUSIVE and position):
-                return
-            if word & _STATE == _WAITING:
-                yield slot
-            if word & _EXCLUSIVE:
-                return
+        first = first_exclusive = unseen = self._load(0) << 3
+        for slot in range(self._members):
+            word = self._load(1 + slot)
+            if word:
+                first = min(first, word)
+                if word & _EXCLUSIVE:
+                    first_exclusive = min(first_exclusive, word)
+        if first == unseen:
+            return
+        for slot in range(self._members):
+            word = self._load(1 + slot)
+            due = word == first if word & _EXCLUSIVE else word < first_exclusive
+            if not due or word & _STATE != _WAITING:
+                continue
+            waiter = self._locks.waiting.pop((self.owner, self._offset, slot), None)
+            if waiter is not None:
+                self._store(1 + slot, word | _HELD)
+                waiter._grant()
+            elif tell_agents:
+                agent = self._engine.endpoint(self._load(1 + self._members + slot))
+                agent.send(self._head(wire.TURN, 0, slot))
 
-    def rival(self, exclusive: bool) -> int | None:
-        """The slot of a holder with whom such a request would conflict."""
-        for slot, word in enumerate(self._slots()):
-            if word & _STATE == _HELD and (exclusive or word & _EXCLUSIVE):
-                return slot
-        return None
+    def _grant(self) -> None:
+        if self._granted is None:
+            self._engine.endpoint(self._asker).send(self._head(wire.LOCKED, self._id, self._slot))
+        else:
+            self._granted._done(None)
 
 
 class Locks:
     """This rank as a member, and as an agent."""
 
-    def __init__(self, engine: Engine, space: AddressSpace) -> None:
+    def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._space = space
-        self._new_id = count(1).__next__
-        self._waiting: dict[tuple[Lock, int], Callable[[], None]] = {}
-        """By lock and slot: the requests, not yet granted, of which this rank is the agent."""
-        self._asked: dict[Lock, tuple[int, Callable[[], None]]] = {}
-        """This rank's requests to other nodes, with their ids."""
-        engine.handlers[wire.LOCK] = self._on_lock
-        engine.handlers[wire.UNLOCK] = self._on_unlock
-        engine.handlers[wire.LOCKED] = self._on_locked
-        engine.handlers[wire.TURN] = self._on_turn
+        self.last_id = 0
+        self.ticket = np.empty(1, np.uint64)
+        self.waiting: dict[tuple[int, int, int], Lock] = {}
+        """By owner, offset and slot: the ungranted requests that this rank made or is agent of."""
+        engine.handle(wire.LOCK, self._on_lock)
+        engine.handle(wire.UNLOCK, self._on_unlock)
+        engine.handle(wire.LOCKED, self._on_locked)
+        engine.handle(wire.TURN, self._on_turn)
 
-    def acquire(self, lock: Lock, slot: int, exclusive: bool, granted: Callable[[], None]) -> None:
-        """Ask for `lock`. `granted` runs under the engine's lock. `release` must follow."""
-        with self._engine.lock:
-            if bakery := self._bakery(lock):
-                self._join(bakery, lock, slot, exclusive, granted)
-                return
-            id, endpoint = self._new_id(), self._engine.endpoint(lock.owner)
-            self._asked[lock] = id, granted
-            # Fences hold it as they do a release, so that it cannot overtake the last one.
-            endpoint.admit(
-                partial(endpoint.send, wire.LOCKING.pack(wire.LOCK, id, *lock, slot, exclusive))
-            )
+    def _read(self, peer: int, head: bytes) -> Lock:
+        _, id, owner, offset, members, slot, exclusive = _unpack(head)
+        if slot < members and owner < self._engine.size and offset < 1 << 62 and not offset % 8:
+            lock = Lock(self._engine, owner, offset, members, slot)
+            if lock._memory is not None and offset + 8 * words(members) <= raw.nbytes(lock._memory):
+                lock._id, lock._asker, lock._exclusive = id, peer, exclusive
+                return lock
+        raise Malformed(
+            f"rank {peer} named slot {slot} of a lock of {members} at offset {offset} of rank "
+            f"{owner}, which is not on this node"
+        )
 
-    def release(self, lock: Lock, slot: int) -> None:
-        """Let go of `lock`, or stop waiting for it. Flushing its owner shows when that is done."""
-        with self._engine.lock:
-            if bakery := self._bakery(lock):
-                self._leave(bakery, lock, slot)
-                return
-            self._asked.pop(lock, None)
-            self._engine.endpoint(lock.owner).submit(_Release(lock, slot))
-
-    def rival(self, lock: Lock, exclusive: bool) -> int | None:
-        """The slot of a conflicting holder, if one can be seen without a message."""
-        bakery = self._bakery(lock)
-        return bakery.rival(exclusive) if bakery else None
-
-    def _bakery(self, lock: Lock) -> Bakery | None:
-        memory = self._space.region(lock.owner).bytes
-        return None if memory is None else Bakery(memory, lock)
-
-    def _join(
-        self, bakery: Bakery, lock: Lock, slot: int, exclusive: bool, granted: Callable[[], None]
-    ) -> None:
-        self._waiting[lock, slot] = granted
-        bakery.join(slot, exclusive, self._engine.rank)
-        self._pass_on(bakery, lock)
-
-    def _leave(self, bakery: Bakery, lock: Lock, slot: int) -> None:
-        self._waiting.pop((lock, slot), None)
-        bakery.leave(slot)
-        self._pass_on(bakery, lock)
-
-    def _pass_on(self, bakery: Bakery, lock: Lock) -> None:
-        for slot in bakery.due():
-            if not self._grant(bakery, lock, slot):
-                head = wire.LOCKING.pack(wire.TURN, 0, *lock, slot, False)
-                self._engine.endpoint(bakery.agent(slot)).send(head)
-
-    def _grant(self, bakery: Bakery, lock: Lock, slot: int) -> bool:
-        """Give `slot` its turn, if this rank is its agent."""
-        granted = self._waiting.pop((lock, slot), None)
-        if granted is None:
-            return False
-        bakery.hold(slot)
-        granted()
-        return True
-
-    def _read(self, peer: int, head: bytes) -> tuple[int, Bakery, Lock, int, bool]:
-        _, id, *where, slot, exclusive = wire.LOCKING.unpack(head)
-        lock = Lock(*where)
-        memory = self._space.region(lock.owner).bytes or memoryview(b"")
-        if slot >= lock.members or lock.offset + 8 * Lock.words(lock.members) > len(memory):
-            raise Malformed(f"rank {peer} named slot {slot} of {lock}, which is not on this node")
-        return id, Bakery(memory, lock), lock, slot, exclusive
+    def _find(self, key: tuple[int, int, int]) -> Lock | None:
+        return self.waiting.get(key)
 
     def _on_lock(self, peer: int, head: bytes) -> None:
-        _, bakery, lock, slot, exclusive = self._read(peer, head)
-        answer = partial(self._engine.endpoint(peer).send, wire.KIND.pack(wire.LOCKED) + head[1:])
-        self._join(bakery, lock, slot, exclusive, answer)
+        self._read(peer, head)._join()
 
     def _on_unlock(self, peer: int, head: bytes) -> None:
-        id, bakery, lock, slot, _ = self._read(peer, head)
-        self._leave(bakery, lock, slot)
-        self._engine.endpoint(peer).send(wire.ID.pack(wire.ACK, id))
+        lock = self._read(peer, head)
+        lock._leave()
+        self._engine.endpoint(peer).send(wire.ID.pack(wire.ACK, lock._id))
 
     def _on_locked(self, peer: int, head: bytes) -> None:
-        _, id, *where, _, _ = wire.LOCKING.unpack(head)
-        lock = Lock(*where)
-        if lock in self._asked and self._asked[lock][0] == id:  # Or else it was withdrawn.
-            self._asked.pop(lock)[1]()
+        _, id, owner, offset, _, slot, _ = _unpack(head)
+        lock = self._find((owner, offset, slot))
+        if lock is not None and lock._id == id:  # Or else it was withdrawn.
+            del self.waiting[lock._key]
+            lock._grant()
 
     def _on_turn(self, peer: int, head: bytes) -> None:
-        _, bakery, lock, slot, _ = self._read(peer, head)
         # The news may be of a request since withdrawn, even for a lock since freed.
-        if (lock, slot) in self._waiting and slot in bakery.due():
-            self._grant(bakery, lock, slot)
+        lock = self._find(self._read(peer, head)._key)
+        if lock is not None:
+            lock._pass_on(False)
 
 
 class _Release(Operation):
     """The operation that clears a slot on another node, behind all ordered ones before it."""
 
-    def __init__(self, lock: Lock, slot: int) -> None:
+    def __init__(self, lock: Lock) -> None:
         self.load = 0
         self.ordered = True
         self._lock = lock
-        self._slot = slot
 
     def start(self) -> None:
-        self.endpoint.send(wire.LOCKING.pack(wire.UNLOCK, self.id, *self._lock, self._slot, False))
+        self.endpoint.send(self._lock._head(wire.UNLOCK, self.id, self._lock._slot))

@@ -74,7 +74,7 @@ class Membership:
         engine.rpc_server = Server(
             engine, engine.rpc_client, engine.registry, master, self._start_task
         )
-        engine.locks = Locks(engine, engine.space)
+        engine.locks = Locks(engine)
         Target(engine)
         Answers(engine)
         if settings.trace:

@@ -72,6 +72,18 @@ async def test_noflush_sends_an_epochs_transfers_as_one_message_with_one_answer(
     assert origin["messages_sent"] == PUTS
 
 
+@pytest.mark.spmd(ranks=2, transports="tcp")
+async def test_a_plain_put_sends_what_a_noflush_epoch_holds():
+    win = await Window.allocate(2, np.int64)
+    other = 1 - pgas.rank_me()
+    async with win.lock(other, assume=Mode.NOFLUSH):
+        before = pgas.stats()["messages_sent"]
+        win.put(1, win[other])
+        pgas.rput(2, win[other] + 1)
+        assert pgas.stats()["messages_sent"] - before == 2
+    await win.free()
+
+
 @pytest.mark.spmd(transports="tcp")
 async def test_a_long_noflush_epoch_holds_a_bounded_amount():
     count = 10_000
@@ -124,16 +136,15 @@ async def test_noreattach_validates_an_array_once():
 
 
 @pytest.mark.spmd(transports="tcp")
-async def test_noflushall_tracks_no_targets_and_still_completes_them():
+async def test_lock_all_completes_its_transfers_with_or_without_noflushall():
     win = await Window.allocate(2)
     me = pgas.rank_me()
-    for value, (assume, touched) in enumerate([(Mode(0), {1 - me}), (Mode.NOFLUSHALL, None)], 1):
+    for value, assume in enumerate([Mode(0), Mode.NOFLUSHALL], 1):
         out, epoch = np.zeros(1), win.lock_all(assume=assume)
         async with epoch:
             win.put(value, win[1 - me])
             await win.flush(1 - me)
             win.get(win[1 - me], out)
-            assert epoch.touched == touched
         assert out[0] == value
 
 

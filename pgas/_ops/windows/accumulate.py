@@ -1,6 +1,4 @@
-"""The ways to name an accumulate's operation, and the checks on its arguments."""
-
-from __future__ import annotations
+"""The ways to name an accumulate's operation."""
 
 import operator
 from typing import Any
@@ -9,13 +7,8 @@ import numpy as np
 
 from pgas_transports.atomics import Op
 
-from ..._comm.transfers import Atomic
-from ..._memory import operands
-from ..._memory.pointer import GlobalPtr
 from .. import atomic
-from ..rma import Global
 
-_CALL = "win.accumulate"
 _SPELLINGS: dict[Op, tuple[Any, ...]] = {
     Op.ADD: (atomic.add, operator.add, np.add),
     Op.SUB: (atomic.sub, operator.sub, np.subtract),
@@ -27,20 +20,4 @@ _SPELLINGS: dict[Op, tuple[Any, ...]] = {
     Op.BIT_XOR: (atomic.bit_xor, operator.xor, np.bitwise_xor),
     Op.STORE: (atomic.store,),
 }
-_OPS = {id(spelling): op for op, spellings in _SPELLINGS.items() for spelling in spellings}
-
-
-def checked_accumulate(src: Any, dest: Global, op: object) -> Atomic:
-    """As with a put, a pointer takes all of `src`, and a view has `src` broadcast to it."""
-    code = _OPS.get(id(op))
-    if code is None:
-        raise TypeError(
-            f"{_CALL} cannot apply {op!r} atomically; use operator.add, sub, mul, and_, or_ or "
-            "xor, min or max, their numpy ufuncs, or pgas.atomic.store to replace"
-        )
-    if isinstance(dest, GlobalPtr):
-        src = operands.source(_CALL, src, dest._dtype)
-        if src.size != 1:
-            operands.span(_CALL, dest, src.size)
-            src, dest = src.reshape(-1), dest[: src.size]
-    return atomic.checked_update(_CALL, code, False, dest, src, None)
+OPS = {id(name): op.value for op, names in _SPELLINGS.items() for name in names}

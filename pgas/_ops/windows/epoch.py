@@ -2,42 +2,153 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from types import TracebackType
-from typing import TYPE_CHECKING, Any, Final
+from functools import partial
+from typing import Any
 
 import trio
 
-from pgas_transports import atomics
+from pgas_transports import raw
 
-from ..._async.future import Completion, Future, deferred, pending
-from ..._async.persona import this_thread
+from ..._async import future, persona
+from ..._async.future import Completion, Future
 from ..._comm.endpoint import Endpoint
 from ..._comm.engine import Engine
 from ..._comm.locks import Lock
 from ..._comm.transfers import Get
-from ..._errors import EpochError
-from ..._memory.space import Region
+from . import refusals
 from .mode import Mode
 
-if TYPE_CHECKING:
-    from .window import Window
-
 # As integers, which are many times cheaper to test than flags.
-NOCHECK: Final = Mode.NOCHECK.value
-NOSTORE: Final = Mode.NOSTORE.value
-NOLOAD: Final = Mode.NOLOAD.value
-NOSYNC: Final = Mode.NOSYNC.value
-NOFLUSH: Final = Mode.NOFLUSH.value
-NOFLUSHALL: Final = Mode.NOFLUSHALL.value
-NOREATTACH: Final = Mode.NOREATTACH.value
+_NOCHECK = Mode.NOCHECK.value
+_NO_BARRIER_BEFORE = (Mode.NOLOAD | Mode.NOSYNC).value
+_NO_BARRIER_AFTER = (Mode.NOSTORE | Mode.NOSYNC).value
 
 
-class Receipts(Completion):
-    """Hears for all of an epoch's transfers. Flushes show completion, so it keeps only failure."""
+class Epoch(Completion):
+    """What `win.lock` and `win.lock_all` return, for `async with`.
 
-    def __init__(self) -> None:
+    It is also the completion of all its transfers. Flushes show that they are done, so it keeps
+    only failure.
+    """
+
+    _here: Engine
+    _window: Any
+    _epochs: dict[int, Epoch]
+    """The window's."""
+    _ranks: list[int]
+    _locks: list[Lock]
+    """The window's, by member, of which the epoch covers those from `_first` up to `_stop`."""
+    _first: int
+    _stop: int
+    _exclusive: bool
+
+    def _set_up(self, call: str, first: int, stop: int, exclusive: bool, assume: Mode) -> None:
+        if not isinstance(assume, Mode):
+            raise refusals.not_modes(call, assume)
+        self._call = call
+        self._first = self._unasked = first
+        self._stop = stop
+        self._exclusive = exclusive
+        self.assume: int = assume._value_
+        self.open = False
         self.error: BaseException | None = None
+        self.attached: tuple[object, ...] = ()
+        self.validated: set[object] | None = None
+        """Under NOREATTACH: the arrays attached during the epoch, and those known to be good."""
+
+    def __repr__(self) -> str:
+        target = f"rank {self._first}" if self._call == "win.lock" else "every rank"
+        kind = "exclusive" if self._exclusive else "shared"
+        return f"<{kind} epoch at {target} of {self._window!r}>"
+
+    def __await__(self) -> Any:
+        raise TypeError(f"an epoch is a block: write `async with {self._call}(...):`, not `await`")
+
+    async def __aenter__(self) -> None:
+        self._claim()
+        try:
+            if self.assume & _NOCHECK or not self._locks:
+                await future.deferred(None)
+                self._look_for_rivals()
+            else:
+                # One at a time, in order. Asked for at once, the locks of two `lock_all`s could
+                # each queue behind a writer that waits for the other.
+                while self._unasked < self._stop:
+                    await self._acquire_next()
+        except BaseException:
+            self._unclaim()
+            raise
+        self._barrier_unless(_NO_BARRIER_BEFORE)
+        self.open = True
+
+    async def __aexit__(self, kind: object, error: object, traceback: object) -> None:
+        self.open = False
+        self._barrier_unless(_NO_BARRIER_AFTER)
+        try:
+            # A release may follow ordered operations down their lane, but no others.
+            if self._here.unfinished and self._unasked > self._first:
+                await self._complete([end for end in self._unfinished() if end.holding])
+            self._release()
+            if self._here.unfinished:
+                await self._complete(self._unfinished())
+        finally:
+            self._unclaim()
+        failure, self.error = self.error, None
+        if failure is not None and error is None:
+            raise failure
+
+    def _claim(self) -> None:
+        self._window._require_unfreed(self._call)
+        for member in range(self._first, self._stop):
+            if self._ranks[member] in self._epochs:
+                raise refusals.second_epoch(self._call, member)
+        for member in range(self._first, self._stop):
+            self._epochs[self._ranks[member]] = self
+
+    def _unclaim(self) -> None:
+        self._release()
+        for member in range(self._first, self._stop):
+            del self._epochs[self._ranks[member]]
+        self.attached, self.validated = (), None
+
+    def _acquire_next(self) -> Future[None]:
+        granted = future.pending(persona.this_thread().current, "")
+        lock = self._locks[self._unasked]
+        self._unasked += 1
+        lock.acquire(self._exclusive, granted)
+        return granted
+
+    def _release(self) -> None:
+        while self._unasked > self._first:
+            self._unasked -= 1
+            lock = self._locks[self._unasked]
+            lock.release()
+
+    def _look_for_rivals(self) -> None:
+        for member in range(self._first, self._stop if self._locks else 0):
+            lock = self._locks[member]
+            holder = lock.rival(self._exclusive)
+            if holder >= 0:
+                raise refusals.rival(self._call, holder, member)
+
+    def _barrier_unless(self, promises: int) -> None:
+        if not self.assume & promises:
+            self._here.counters["epoch.barriers"] += 1
+            raw.fence()
+
+    def _unfinished(self) -> list[Endpoint]:
+        return [end for end in list(self._here.unfinished) if self._epochs.get(end.rank) is self]
+
+    async def _complete(self, endpoints: list[Endpoint]) -> None:
+        if endpoints:
+            flushed = _when_flushed(self._call, self._here, endpoints, [])
+            with trio.CancelScope(shield=True):
+                await flushed
+
+    def forbid(self, call: str, promises: int) -> None:
+        """Refuse `call` if the epoch has made any of the promises that it would break."""
+        if self.assume & promises:
+            raise refusals.broken_promise(call, self.assume & promises, self._call)
 
     def _begin(self) -> None:
         pass
@@ -48,194 +159,44 @@ class Receipts(Completion):
     def _failed(self, error: BaseException) -> None:
         self.error = self.error or error
 
-    def take(self) -> BaseException | None:
-        error, self.error = self.error, None
-        return error
+
+def flush(call: str, here: Engine, epochs: list[Epoch], rank: int, remotely: bool) -> Future[None]:
+    """A future: earlier operations are complete, or are done with this rank's arrays.
+
+    They are those to one world rank or, if that is -1, to all that `epochs` cover.
+    """
+    raw.fence()
+    endpoints = []
+    failed = False
+    for epoch in epochs:
+        if here.unfinished:
+            for end in epoch._unfinished():
+                if rank in (-1, end.rank) and (remotely or _uses_arrays(end)):
+                    endpoints.append(end)
+        failed |= epoch.error is not None
+    if endpoints or failed:
+        return _when_flushed(call, here, endpoints, epochs)
+    return future.deferred(None)
 
 
-class Epoch:
-    """What `win.lock` and `win.lock_all` return, for `async with`."""
-
-    __slots__ = (
-        "_call",
-        "_exclusive",
-        "_locks",
-        "_members",
-        "_window",
-        "assume",
-        "attached",
-        "open",
-        "ranks",
-        "receipts",
-        "touched",
-        "validated",
-    )
-
-    def __init__(
-        self, window: Window, call: str, members: Sequence[int], exclusive: bool, assume: Mode
-    ) -> None:
-        if not isinstance(assume, Mode):
-            raise TypeError(
-                f"{call}: assume must be pgas.Mode flags, such as Mode.NOCHECK | Mode.NOFLUSH, "
-                f"not {assume!r}"
-            )
-        self._window = window
-        self._call = call
-        self._members = members
-        self._exclusive = exclusive
-        self.assume: int = assume._value_
-        self.ranks = members if window._identity else [window._ranks[one] for one in members]
-        self.open = False
-        self.receipts = Receipts()
-        self._locks: list[Lock] = []
-        """Those that are held or asked for."""
-        tracks = (
-            len(members) > 1 and not window._shared and not self.assume & (NOFLUSH | NOFLUSHALL)
-        )
-        self.touched: set[int] | None = set() if tracks else None
-        """The world ranks that an `_all` flush must wait for, where noting them can pay."""
-        self.attached: set[Region] = set()
-        self.validated: set[Region] = set()
-        """Under NOREATTACH: the arrays attached during the epoch, and those known to be good."""
-
-    def __repr__(self) -> str:
-        target = f"rank {self._members[0]}" if self._call == "win.lock" else "every rank"
-        kind = "exclusive" if self._exclusive else "shared"
-        return f"<{kind} epoch at {target} of {self._window!r}>"
-
-    def __await__(self) -> Any:
-        raise TypeError(f"an epoch is a block: write `async with {self._call}(...):`, not `await`")
-
-    async def __aenter__(self) -> None:
-        window = self._window
-        window._require_unfreed(self._call)
-        self._claim()
-        try:
-            if self.assume & NOCHECK or not window._locks:
-                await deferred(None)
-                self._look_for_rivals()
-            else:
-                # One at a time, in order. Asked for at once, the locks of two `lock_all`s could
-                # each queue behind a writer that waits for the other.
-                for member in self._members:
-                    await self._acquire(window._locks[member])
-        except BaseException:
-            self._unclaim()
-            self._release()
-            raise
-        self._barrier_unless(NOLOAD | NOSYNC)
-        self.open = True
-
-    async def __aexit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        self.open = False
-        self._barrier_unless(NOSTORE | NOSYNC)
-        try:
-            if self._locks:
-                # A release may follow ordered operations down their lane, but no others.
-                await self._complete([end for end in self._unfinished() if end.holding])
-                self._release()
-            await self._complete(self._unfinished())
-        finally:
-            self._unclaim()
-            self._release()
-        failure = self.receipts.take()
-        if failure is not None and error is None:
-            raise failure
-
-    def _claim(self) -> None:
-        epochs = self._window._epochs
-        for member, rank in zip(self._members, self.ranks, strict=True):
-            if rank in epochs:
-                raise EpochError(
-                    f"{self._call}: this rank is already in, or waiting for, an epoch at rank "
-                    f"{member} of this window; leave it first (a rank's tasks share its epochs)"
-                )
-        epochs.update(dict.fromkeys(self.ranks, self))
-
-    def _unclaim(self) -> None:
-        for rank in self.ranks:
-            del self._window._epochs[rank]
-        self.attached.clear()
-        self.validated.clear()
-
-    def _acquire(self, lock: Lock) -> Future[None]:
-        persona = this_thread().current
-        granted: Future[None] = pending(persona, "")
-        self._locks.append(lock)
-        self._window._here.locks.acquire(
-            lock, self._window._me, self._exclusive, lambda: persona._post(granted._succeed, None)
-        )
-        return granted
-
-    def _release(self) -> None:
-        while self._locks:
-            self._window._here.locks.release(self._locks.pop(), self._window._me)
-
-    def _look_for_rivals(self) -> None:
-        window = self._window
-        for member in self._members if window._locks else ():
-            rival = window._here.locks.rival(window._locks[member], self._exclusive)
-            if rival is not None:
-                raise EpochError(
-                    f"{self._call} assumed Mode.NOCHECK, but rank {rival} holds a conflicting "
-                    f"lock at rank {member}; drop the assertion, or synchronise first"
-                )
-
-    def _barrier_unless(self, promises: int) -> None:
-        if not self.assume & promises:
-            self._window._here.counters["epoch.barriers"] += 1
-            atomics.fence()
-
-    def _unfinished(self) -> list[Endpoint]:
-        busy = self._window._here.unfinished.copy()
-        return [end for end in busy if self._window._epochs.get(end.rank) is self]
-
-    async def _complete(self, endpoints: Sequence[Endpoint]) -> None:
-        if endpoints:
-            here = self._window._here
-            flushed = pending(this_thread().current, self._call)._begin()
-            with here.lock:
-                here.when_flushed(endpoints, flushed._done)
-            with trio.CancelScope(shield=True):
-                await flushed
-
-    def forbid(self, call: str, promises: int) -> None:
-        """Refuse `call` if the epoch has made any of the promises that it would break."""
-        if broken := self.assume & promises:
-            raise EpochError(
-                f"{call} breaks the promise {Mode(broken)} of the open epoch; "
-                f"leave that out of {self._call}'s assume="
-            )
-
-
-def flush(
-    call: str, here: Engine, ranks: Iterable[int], epochs: Iterable[Epoch], remotely: bool
+def _when_flushed(
+    call: str, here: Engine, endpoints: list[Endpoint], epochs: list[Epoch]
 ) -> Future[None]:
-    """A future: earlier operations to `ranks` are complete, or are done with this rank's arrays."""
-    atomics.fence()
-    if not here.unfinished and not any(epoch.receipts.error for epoch in epochs):
-        return deferred(None)
-    future: Future[None] = pending(this_thread().current, call)._begin()
+    flushed = future.pending(persona.this_thread().current, call)
+    flushed._begin()
+    here.commit(partial(here.when_flushed, endpoints, partial(_report, flushed, epochs)))
+    return flushed
 
-    def done() -> None:
-        for epoch in epochs:
-            if error := epoch.receipts.take():
-                future._failed(error)
-                return
-        future._done()
 
-    waits: Callable[[Endpoint], object] = (lambda end: end.pending) if remotely else _uses_arrays
-    with here.lock:
-        endpoints = [end for rank in ranks if waits(end := here.endpoint(rank))]
-        here.when_flushed(endpoints, done)
-    return future
+def _report(flushed: Future[None], epochs: list[Epoch]) -> None:
+    for epoch in epochs:
+        if epoch.error is not None:
+            flushed._failed(epoch.error)
+            epoch.error = None
+            return
+    flushed._done(None)
 
 
 def _uses_arrays(endpoint: Endpoint) -> bool:
     """An ordered put or accumulate that has started has copied its source. No other is sure to."""
-    return endpoint.holding or any(isinstance(one, Get) for one in endpoint.pending.values())
+    return endpoint.holding or Get in map(type, list(endpoint.pending.values()))

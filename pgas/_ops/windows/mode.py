@@ -22,6 +22,6 @@ class Mode(enum.Flag):
     NOFLUSH = enum.auto()
     """There is no flush of any kind, so small transfers travel, and are acknowledged, together."""
     NOFLUSHALL = enum.auto()
-    """There is no `flush_all` or `flush_local_all`, so the targets touched are not tracked."""
+    """There is no `flush_all` or `flush_local_all`."""
     NOREATTACH = enum.auto()
     """No array is both attached and detached during the epoch, so each is validated only once."""
