@@ -23,7 +23,7 @@ cdef class Lock:
     cdef object _memory, _key, _id
     cdef readonly Py_ssize_t owner
     cdef Py_ssize_t _offset, _members, _slot, _asker
-    cdef bint _exclusive
+    cdef bint _exclusive, _joining
 
     cpdef acquire(self, bint exclusive, Future granted)
     cpdef release(self)

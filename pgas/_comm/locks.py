@@ -55,7 +55,7 @@ class Lock:
         self._offset = offset
         self._members = members
         self._slot = slot
-        self._exclusive = False
+        self._exclusive = self._joining = False
         self._id = 0  # That of its request, if it came or went by message.
         self._asker = engine.rank
         self._granted: Future[None] | None = None
@@ -112,7 +112,7 @@ class Lock:
         raw.fence()  # Of two agents that each store and then look, one sees the other.
 
     def _join(self) -> None:
-        self._locks.waiting[self._key] = self
+        self._joining = True
         self._store(1 + self._members + self._slot, self._engine.rank)
         # Until its ticket shows, the slot claims the earliest that it could get. So it holds back
         # whoever might be behind it, and nobody who is surely ahead.
@@ -120,9 +120,13 @@ class Lock:
         raw.atomic(self._memory, self._offset, _ADD, _UINT64, _ONE, None, self._locks.ticket)
         self._set(raw.load_acquire(self._locks.ticket, 0) << 3 | _WAITING | self._exclusive)
         self._pass_on(True)
+        if self._joining:
+            self._joining = False
+            self._locks.waiting[self._key] = self
 
     def _leave(self) -> None:
-        self._locks.waiting.pop(self._key, None)
+        if self._locks.waiting:
+            self._locks.waiting.pop(self._key, None)
         self._set(0)
         self._pass_on(True)
 
@@ -143,7 +147,11 @@ class Lock:
             due = word == first if word & _EXCLUSIVE else word < first_exclusive
             if not due or word & _STATE != _WAITING:
                 continue
-            waiter = self._locks.waiting.pop((self.owner, self._offset, slot), None)
+            waiter: Lock | None = self
+            if self._joining and slot == self._slot:
+                self._joining = False
+            else:
+                waiter = self._locks.waiting.pop((self.owner, self._offset, slot), None)
             if waiter is not None:
                 self._store(1 + slot, word | _HELD)
                 waiter._grant()
@@ -191,9 +199,9 @@ class Locks:
         self._read(peer, head)._join()
 
     def _on_unlock(self, peer: int, head: bytes) -> None:
-        lock = self._read(peer, head)
-        lock._leave()
-        self._engine.endpoint(peer).send(wire.ID.pack(wire.ACK, lock._id))
+        self._read(peer, head)._leave()
+        # As a ping, it is answered in the same message as the puts before it.
+        self._engine.handlers[wire.PING](peer, head[: wire.ID.size])
 
     def _on_locked(self, peer: int, head: bytes) -> None:
         _, id, owner, offset, _, slot, _ = _unpack(head)

@@ -157,6 +157,7 @@ class Access:
         return epochs.flush(call, self._here, opened, -1, remotely)
 
     def _require_live(self, call: str) -> None:
+        """Called through the class, it skips the search for an override."""
         if self._freed or not self._heap.live:
             raise refusals.gone(call, self._freeing)
 
@@ -165,7 +166,7 @@ class Access:
             raise refusals.gone(call, self._freeing)
 
     def _member(self, call: str, rank: SupportsIndex) -> int:
-        self._require_live(call)
+        Access._require_live(self, call)
         return engine.checked_rank(call, rank, len(self._ranks), "window")
 
     def _open_epochs(self) -> list[Epoch]:
@@ -177,7 +178,7 @@ class Access:
 
     def _epoch_for(self, call: str, target: Global) -> Epoch:
         """The open epoch that covers `target`, which must be this window's memory."""
-        self._require_live(call)
+        Access._require_live(self, call)
         operands.check_target(call, target)
         named: _Global = target
         region = named._region

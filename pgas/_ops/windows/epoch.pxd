@@ -10,6 +10,11 @@ from ..._comm.locks cimport Lock
 
 cdef int _NOCHECK, _NO_BARRIER_BEFORE, _NO_BARRIER_AFTER
 
+cdef object _NO_STEPS, _FINISHED
+
+cdef class _Finished:
+    pass
+
 cdef class Epoch(Completion):
     cdef Engine _here
     cdef object _window, validated, error
@@ -32,6 +37,7 @@ cdef class Epoch(Completion):
     cdef _release(self)
     @cython.locals(lock=Lock, member=Py_ssize_t)
     cdef _look_for_rivals(self)
+    cdef _close(self, error)
     cdef _barrier_unless(self, int promises)
     cdef list _unfinished(self)
     cpdef forbid(self, call, int promises)

@@ -24,6 +24,17 @@ _NO_BARRIER_BEFORE = (Mode.NOLOAD | Mode.NOSYNC).value
 _NO_BARRIER_AFTER = (Mode.NOSTORE | Mode.NOSYNC).value
 
 
+class _Finished:
+    """An awaitable that costs less than a coroutine with nothing to wait for."""
+
+    def __await__(self) -> Any:
+        return _NO_STEPS
+
+
+_NO_STEPS: Any = iter(())
+_FINISHED = _Finished()
+
+
 class Epoch(Completion):
     """What `win.lock` and `win.lock_all` return, for `async with`.
 
@@ -81,18 +92,31 @@ class Epoch(Completion):
         self._barrier_unless(_NO_BARRIER_BEFORE)
         self.open = True
 
-    async def __aexit__(self, kind: object, error: object, traceback: object) -> None:
+    def __aexit__(self, kind: object, error: object, traceback: object) -> Any:
         self.open = False
         self._barrier_unless(_NO_BARRIER_AFTER)
+        if self._here.unfinished:
+            return self._complete(error)
+        self._close(error)
+        return _FINISHED
+
+    async def _complete(self, error: object) -> None:
         try:
             # A release may follow ordered operations down their lane, but no others.
-            if self._here.unfinished and self._unasked > self._first:
-                await self._complete([end for end in self._unfinished() if end.holding])
+            ahead = [end for end in self._unfinished() if end.holding]
+            if ahead and self._unasked > self._first:
+                await _shielded(_when_flushed(self._call, self._here, ahead, []))
             self._release()
-            if self._here.unfinished:
-                await self._complete(self._unfinished())
-        finally:
+            endpoints = self._unfinished()
+            if endpoints:
+                await _shielded(_when_flushed(self._call, self._here, endpoints, []))
+        except BaseException:
             self._unclaim()
+            raise
+        self._close(error)
+
+    def _close(self, error: object) -> None:
+        self._unclaim()
         failure, self.error = self.error, None
         if failure is not None and error is None:
             raise failure
@@ -139,12 +163,6 @@ class Epoch(Completion):
     def _unfinished(self) -> list[Endpoint]:
         return [end for end in list(self._here.unfinished) if self._epochs.get(end.rank) is self]
 
-    async def _complete(self, endpoints: list[Endpoint]) -> None:
-        if endpoints:
-            flushed = _when_flushed(self._call, self._here, endpoints, [])
-            with trio.CancelScope(shield=True):
-                await flushed
-
     def forbid(self, call: str, promises: int) -> None:
         """Refuse `call` if the epoch has made any of the promises that it would break."""
         if self.assume & promises:
@@ -186,6 +204,11 @@ def _when_flushed(
     flushed._begin()
     here.commit(partial(here.when_flushed, endpoints, partial(_report, flushed, epochs)))
     return flushed
+
+
+async def _shielded(flushed: Future[None]) -> None:
+    with trio.CancelScope(shield=True):
+        await flushed
 
 
 def _report(flushed: Future[None], epochs: list[Epoch]) -> None:
