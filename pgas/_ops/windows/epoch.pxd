@@ -31,8 +31,10 @@ cdef class Epoch(Completion):
     cdef _claim(self)
     @cython.locals(member=Py_ssize_t)
     cdef _unclaim(self)
-    @cython.locals(lock=Lock)
-    cdef Future _acquire_next(self)
+    @cython.locals(lock=Lock, granted=Future)
+    cdef Future _ask(self)
+    cdef bint _takes_locks(self) except -1
+    cdef bint _open_if_held(self) except -1
     @cython.locals(lock=Lock)
     cdef _release(self)
     @cython.locals(lock=Lock, member=Py_ssize_t)

@@ -75,22 +75,53 @@ class Epoch(Completion):
     def __await__(self) -> Any:
         raise TypeError(f"an epoch is a block: write `async with {self._call}(...):`, not `await`")
 
-    async def __aenter__(self) -> None:
+    def __aenter__(self) -> Any:
         self._claim()
         try:
-            if self.assume & _NOCHECK or not self._locks:
-                await future.deferred(None)
-                self._look_for_rivals()
-            else:
-                # One at a time, in order. Asked for at once, the locks of two `lock_all`s could
-                # each queue behind a writer that waits for the other.
-                while self._unasked < self._stop:
-                    await self._acquire_next()
+            granted = self._ask()
         except BaseException:
             self._unclaim()
             raise
+        return _FINISHED if granted is None else self._wait(granted)
+
+    async def _wait(self, granted: Future[None] | None) -> None:
+        try:
+            while granted is not None:
+                await granted
+                granted = None if self._open_if_held() else self._ask()
+        except BaseException:
+            self._unclaim()
+            raise
+
+    def _ask(self) -> Future[None] | None:
+        """Take locks until the epoch is open, or one needs more than a brief wait."""
+        thread = persona.this_thread()
+        # One at a time, in order. Asked for at once, the locks of two `lock_all`s could each queue
+        # behind a writer that waits for the other.
+        while True:
+            granted = future.pending(thread.current, "")
+            if self._takes_locks():
+                lock = self._locks[self._unasked]
+                self._unasked += 1
+                lock.acquire(self._exclusive, granted)
+            else:
+                granted._done(None)
+            if not granted._wait_briefly(thread):
+                return granted
+            if self._open_if_held():
+                return None
+
+    def _takes_locks(self) -> bool:
+        return bool(self._locks) and not self.assume & _NOCHECK
+
+    def _open_if_held(self) -> bool:
+        if not self._takes_locks():
+            self._look_for_rivals()
+        elif self._unasked < self._stop:
+            return False
         self._barrier_unless(_NO_BARRIER_BEFORE)
         self.open = True
+        return True
 
     def __aexit__(self, kind: object, error: object, traceback: object) -> Any:
         self.open = False
@@ -134,13 +165,6 @@ class Epoch(Completion):
         for member in range(self._first, self._stop):
             del self._epochs[self._ranks[member]]
         self.attached, self.validated = (), None
-
-    def _acquire_next(self) -> Future[None]:
-        granted = future.pending(persona.this_thread().current, "")
-        lock = self._locks[self._unasked]
-        self._unasked += 1
-        lock.acquire(self._exclusive, granted)
-        return granted
 
     def _release(self) -> None:
         while self._unasked > self._first:
