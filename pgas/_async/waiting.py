@@ -220,6 +220,21 @@ def resume(thread: ThreadState) -> None:
     thread.next_turn = thread.last_turn + TURN
 
 
+async def _ends_up_alone(thread: ThreadState) -> bool:
+    """`is_alone`, once any task that is known to be waiting has run. Notices cancellation.
+
+    Most async handlers end in their first step, and a turn costs far less than parking does.
+    """
+    if thread.next_turn or thread.listeners:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        return is_alone(thread)
+    for _ in range(2):  # trio shuffles each batch, so this task may come back first.
+        await give_turn(thread)
+        if is_alone(thread):
+            return True
+    return False
+
+
 async def finish_waiting(thread: ThreadState, future: Future[Any]) -> None:
     """The rest of an `await`, once a brief spin has not been enough."""
     if future.ready():
@@ -229,13 +244,14 @@ async def finish_waiting(thread: ThreadState, future: Future[Any]) -> None:
         raise future._persona._job_error or no_job("awaiting a future that is not ready")
     require_outside_callback(thread, "wait for a future that is not ready")
     require_trio("awaiting a pgas future")
-    if is_alone(thread):
-        await trio.lowlevel.checkpoint_if_cancelled()
+    while await _ends_up_alone(thread):
         thread.next_turn = monotonic() + TURN
         spin(thread, future, SPIN_BEFORE_SLEEP)
         if future.ready():
             thread.spin_timed_out = False
             return
+        if thread.next_turn:  # It timed out, and was not cut short by a new task.
+            break
     while True:
         await ProgressTask.current().park(future)
         if future.ready():

@@ -6,12 +6,11 @@ from __future__ import annotations
 
 import marshal
 import pickle
-import threading
 from collections.abc import Callable
 from types import CellType, CodeType, FunctionType
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
-from .serialization import globals_of, has_name, home_of
+from .pickling import globals_of, has_name, home_of
 from .wire import RESERVED
 
 Function = Callable[..., Any]
@@ -24,11 +23,12 @@ TRACED: Final = 1
 _MOST: Final = 1 << 14  # A program that compiles code in a loop must not fill memory.
 
 
-class _Template(NamedTuple):
-    number: int
-    code: CodeType
-    namespace: dict[str, Any]
-    defaults: int
+class _Template:
+    def __init__(self, number: int, fn: FunctionType) -> None:
+        self.number = number
+        self.code = fn.__code__  # Keeps its `id` taken.
+        self.namespace = fn.__globals__
+        self.defaults = len(fn.__defaults__ or ())
 
 
 class Functions:
@@ -41,7 +41,6 @@ class Functions:
         """Numbers by `id`, which stays valid because `_kept` holds the function."""
         self._kept: list[Function] = []
         self._templates: dict[int, _Template] = {}
-        self._lock = threading.Lock()
 
     def identify(self, fn: Function, args: tuple[Any, ...]) -> tuple[int, tuple[Any, ...]]:
         """A number and arguments that stand for `fn(*args)`."""
@@ -60,9 +59,13 @@ class Functions:
         return APPLY, (fn, *args)
 
     def _define(self, definition: Any) -> int:
-        with self._lock:
-            self.definitions.append(marshal.dumps(definition))
-            return RESERVED + len(self.definitions) - 1
+        # No lock, since a signal handler may be the one that cuts in.
+        marshalled = marshal.dumps(definition)
+        self.definitions.append(marshalled)
+        index = len(self.definitions) - 1
+        while self.definitions[index] is not marshalled:
+            index -= 1
+        return RESERVED + index
 
     def _add_template(self, fn: FunctionType) -> bool:
         code, module = fn.__code__, home_of(fn)
@@ -70,7 +73,7 @@ class Functions:
             return False
         defaults = len(fn.__defaults__ or ())
         number = self._define((code, module, defaults))
-        self._templates[id(code)] = _Template(number, code, fn.__globals__, defaults)
+        self._templates[id(code)] = _Template(number, fn)
         return True
 
     def _by_code(
@@ -85,7 +88,7 @@ class Functions:
             or fn.__kwdefaults__
             # A decorator's wrapper shares its code with others, but may have a name of its own.
             or fn.__dict__
-            or (fn.__name__ != "<lambda>" and has_name(fn))
+            or ("<" not in fn.__qualname__ and has_name(fn))
         ):
             return None
         if fn.__closure__ is None:
@@ -126,6 +129,10 @@ def _resolve(definition: bytes) -> Function:
         return FunctionType(code, namespace, None, values[cells:bound], closure)(*values[bound:])
 
     return call
+
+
+def name_call(what: str, fn: object, args: object) -> str:
+    return f"{what}: the function {describe(fn)} or one of its arguments"
 
 
 def describe(fn: object) -> str:

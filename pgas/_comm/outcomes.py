@@ -9,23 +9,18 @@ from typing import Any, Final
 
 from .._errors import RemoteError
 from .._frames import LIBRARY
-from .serialization import pack, plain_size, unpack
+from .serialization import pack, unpack
 from .wire import Payload
 
 PLAIN: Final = 0
-PICKLED: Final = 1
+PACKED: Final = 1
 RAISED: Final = 2
 
 _NOTE: Final = "Raised on rank "
 
 
-def of_value(value: Any, rank: int) -> tuple[int, Any]:
-    if plain_size((value,)):
-        return PLAIN, value
-    try:
-        return PICKLED, pack(value, f"the RPC's result, a {type(value).__name__},")
-    except Exception as error:
-        return of_error(error, rank)
+def name_result(value: object) -> str:
+    return f"the RPC's result, a {type(value).__name__},"
 
 
 def of_error(error: BaseException, rank: int) -> tuple[int, Payload]:

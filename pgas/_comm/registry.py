@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
-from .._async import job
+from .._async.job import current
 from .._errors import no_job
 
 
@@ -31,6 +31,10 @@ class Unconstructed(Exception):
 
 class Destroyed(ValueError):
     """What is being sent no longer exists, which is not a failure to pickle it."""
+
+
+TYPES: set[type] = set()
+"""The classes of what has been registered."""
 
 
 class Registry:
@@ -59,6 +63,7 @@ class Registry:
         """Give a reserved name, with any variant, its instance; `None` if this rank has none."""
         if instance is not None:
             self._live[name] = instance
+            TYPES.add(type(instance))
         stem = name._replace(variant=None)
         with self._lock:
             self._unsettled.discard(stem)
@@ -109,22 +114,20 @@ class Registry:
 
         `members` has a bit for each world rank that constructs it. No other may wait for that.
         """
-        if _current() is not self or name not in self._live:
+        if getattr(current(), "registry", None) is not self or name not in self._live:
             raise Destroyed(f"this {name.kind} has been destroyed, or its job has ended")
-        return _find, (self.job, members, *name)
+        return load, (self.job, members, *name)
 
 
-def _current() -> Registry | None:
-    return getattr(job.current(), "registry", None)
-
-
-def _find(job: int, members: int, *name: Any) -> Any:
-    current = _current()
-    if current is None or current.job != job:
+def load(job: int, members: int, *name: Any) -> Any:
+    """This rank's instance of what `reduce` described."""
+    here: Registry | None = getattr(current(), "registry", None)
+    if here is None or here.job != job:
         raise no_job(f"receiving a {name[0]}")
-    if not members >> current.rank & 1:
+    if not members >> here.rank & 1:
         raise ValueError(
-            f"rank {current.rank} was sent a {name[0]}, but is not one of its members; "
+            f"rank {here.rank} was sent a {name[0]}, but is not one of its members; "
             "send it only within its team, or send what it holds"
         )
-    return current.find(Name(*name))
+    instance = here._live.get(name)  # type: ignore[call-overload]
+    return here.find(Name(*name)) if instance is None else instance

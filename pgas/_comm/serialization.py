@@ -1,226 +1,200 @@
-"""Turns objects into bytes and back.
+"""Turns objects into bytes and back. A message's first byte says which of four forms it has.
 
-It differs from `cloudpickle` in two ways. Whatever a module defines, `__main__` included, is the
-receiver's own, and functions use the receiver's globals. And arrays are copied once, straight into
-the message, where the receiver uses them in place.
+Small plain data is marshalled. So are small arrays, numpy scalars, pointers, views and the
+registry's objects, as their *parts*, if they are the value or items of a tuple. Anything else is
+pickled, and its arrays are copied once, into the message, where the receiver uses them in place.
 """
 
 from __future__ import annotations
 
-import importlib
-import io
 import marshal
 import pickle
 import struct
-import sys
-from contextlib import suppress
-from types import CellType, FunctionType
-from typing import Any, Final
+from typing import Any
 
-import cloudpickle
 import numpy as np
-from numpy.typing import NDArray
 
-from .registry import Destroyed
-from .wire import INLINE, MARSHAL, Payload, padded
+from pgas_transports import raw
 
-_SMALL: Final = frozenset({type(None), bool, float, complex})
-"""Exact types that are immutable, small, and survive `marshal`. They need no pickling,"""
-_WORD: Final = 1 << 64
-"""nor does an `int` of less than this magnitude."""
+from .._memory import pointer
+from . import pickling, registry, wire
+from .wire import Payload
 
-# A message's first byte says its format. A pickle's is 0x80.
-_WITH_ARRAYS: Final = 0
-_FLAT_TUPLE: Final = 1
-_FLAT_VALUE: Final = 2
-_MOST_FLAT: Final = 16  # For a longer tuple, pickle's loop is the quicker.
-_NUMBERS: Final = frozenset(np.dtype(char).type for char in "?bBhHiIlLefdFD")
-_PREFIX: Final = struct.Struct("<BIQ")  # marker, number of arrays, size of the pickle
-_ATTRIBUTES: Final = ("__defaults__", "__kwdefaults__", "__dict__", "__qualname__", "__module__")
+_WITH_ARRAYS = 0
+_WITH_PARTS = 1
+_PICKLE = 0x80  # `marshal` begins with none of these three.
+
+_INLINE = wire.INLINE
+_DEEPEST = 6  # This is also what sends a cycle to `pickle`.
+_HIGHEST, _LOWEST = 1 << 64, -1 << 64
+_SHARING = 4  # The version of `marshal` in which what was one object stays one.
+_PREFIX = struct.Struct("<BIQ")  # _WITH_ARRAYS, number of arrays, size of the pickle
+_BYTE = np.dtype(np.uint8)
+_DTYPES = {char: np.dtype(char) for char in "?bBhHiIlLefdFD"}
+_CHARS = {dtype.type: char for char, dtype in _DTYPES.items()}
+_ARRAY, _SCALAR, _POINTER, _VIEW, _NAMED = range(5)
+
+_dumps, _loads = marshal.dumps, marshal.loads
+_GlobalPtr, _GlobalView = pointer.GlobalPtr, pointer.GlobalView
+_named_types = registry.TYPES
 
 
 def plain_size(values: tuple[Any, ...]) -> int:
-    """Roughly the bytes that `marshal` needs for `values`; 0 if they have to be pickled."""
+    """Roughly the bytes that `marshal` needs for `values`; 0 unless all are small and immutable."""
     size = 32
     for value in values:
-        kind = type(value)
-        if kind in _SMALL or (kind is int and -_WORD < value < _WORD):
-            size += 9
-        elif (kind is str or kind is bytes) and len(value) <= 1024:
-            size += 5 + len(value)
-        else:
+        more = scalar_size(value)
+        if not more:
             return 0
+        size += more
     return size
 
 
-def has_name(obj: Any) -> bool:
-    """Whether `obj` is what its module and qualified name say."""
-    found: Any = sys.modules.get(getattr(obj, "__module__", None) or "")
-    name = getattr(obj, "__qualname__", None)
-    if found is None or not isinstance(name, str):
-        return False
-    for part in name.split("."):
-        found = getattr(found, part, None)
-    return found is obj
+def scalar_size(value: Any) -> int:
+    """As `plain_size`, of one value."""
+    kind = type(value)
+    if kind is int:
+        return 9 if _LOWEST < value < _HIGHEST else 0
+    if kind is float or value is None or kind is bool or kind is complex:
+        return 9
+    if (kind is str or kind is bytes) and len(value) <= 1024:
+        return 5 + len(value)
+    return 0
 
 
-def home_of(function: FunctionType) -> str | None:
-    """The name of the module whose globals `function` uses; `None` if they are no module's."""
-    name: str = function.__globals__.get("__name__", "")
-    return (
-        name if getattr(sys.modules.get(name), "__dict__", None) is function.__globals__ else None
-    )
+def _room_after(value: Any, room: int, depth: int) -> int:
+    """What is left of `room` bytes once `value` is marshalled; negative if it should not be."""
+    kind = type(value)
+    if kind is not tuple and kind is not list and kind is not dict:
+        size = scalar_size(value)
+        return room - size if size else -1
+    if depth == _DEEPEST or len(value) > 32:  # For more items, pickle's loop is the quicker.
+        return -1
+    room -= 5
+    for item in value:
+        room = _room_after(item, room, depth + 1)
+        if kind is dict and room >= 0:
+            room = _room_after(value[item], room, depth + 1)
+        if room < 0:
+            break
+    return room
 
 
-def globals_of(module: str) -> dict[str, Any]:
-    return vars(sys.modules.get(module) or importlib.import_module(module))
-
-
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO) -> None:
-        # Each array leaves this writable stand-in as its out-of-band buffer. The array itself
-        # might export none, and a read-only one would arrive read-only.
-        stand_in = self._stand_in = bytearray()
-        self.arrays: list[NDArray[Any]] = []
-        super().__init__(file, 5, lambda buffer: buffer.raw().obj is not stand_in)
-
-    def reducer_override(self, obj: Any) -> Any:
-        kind = type(obj)
-        if kind is np.ndarray:
-            return self._reduce_array(obj)
-        if kind is FunctionType or isinstance(obj, type):
-            if has_name(obj):
-                return NotImplemented
-            if kind is FunctionType and (module := home_of(obj)):
-                return _reduce_function(obj, module)
-            return super().reducer_override(obj)
-        return NotImplemented
-
-    def _reduce_array(self, array: NDArray[Any]) -> Any:
-        dtype = array.dtype
-        if dtype.hasobject or not dtype.itemsize:
-            return array.__reduce__()
-        flipped = array.flags.fnc
-        self.arrays.append(array.T if flipped else array)
-        return _make_array, (
-            pickle.PickleBuffer(self._stand_in),
-            dtype.char if dtype.isbuiltin == 1 else dtype,
-            array.shape,
-            "F" if flipped else "C",
-        )
-
-
-def _make_array(buffer: memoryview, dtype: Any, shape: tuple[int, ...], order: Any) -> NDArray[Any]:
-    return np.ndarray(shape, dtype, buffer, order=order)
-
-
-def _reduce_function(function: FunctionType, module: str) -> tuple[Any, ...]:
-    cells = {}
-    for index, cell in enumerate(function.__closure__ or ()):
-        with suppress(ValueError):  # The variable has no value yet.
-            cells[index] = cell.cell_contents
-    state = cells, [getattr(function, name) for name in _ATTRIBUTES]
-    # The state comes second, since it may lead back to the function.
-    parts = marshal.dumps(function.__code__), module, function.__name__
-    return _make_function, parts, state, None, None, _fill_function
-
-
-def _make_function(marshalled: bytes, module: str, name: str) -> FunctionType:
-    code = marshal.loads(marshalled)
-    cells = tuple(CellType() for _ in code.co_freevars)
-    return FunctionType(code, globals_of(module), name, None, cells)
-
-
-def _fill_function(function: FunctionType, state: tuple[dict[int, Any], list[Any]]) -> None:
-    cells, attributes = state
-    for index, cell in enumerate(function.__closure__ or ()):
-        if index in cells:
-            cell.cell_contents = cells[index]
-    for name, value in zip(_ATTRIBUTES, attributes, strict=True):
-        setattr(function, name, value)
-
-
-def _pack_flat(obj: Any) -> bytes | None:
-    """Without pickle: a small array, a numpy number, a plain value, or a tuple of them."""
-    items: list[Any] = []
-    seen: list[int] = []
-    several = type(obj) is tuple
-    if several and len(obj) > _MOST_FLAT:
-        return None
-    for value in obj if several else (obj,):
-        kind = type(value)
-        if kind is np.ndarray:
-            dtype = value.dtype
-            if dtype.type not in _NUMBERS or dtype.isbuiltin != 1 or value.nbytes > INLINE:
-                return None
-            if value.flags.fnc or id(value) in seen:
-                return None  # Pickle keeps Fortran order, and one array passed twice as one.
-            seen.append(id(value))
-            items.append((dtype.char, value.shape, value.tobytes()))
-        elif kind in _NUMBERS:
-            items.append((value.dtype.char, None, value.data))
-        elif plain_size((value,)):
-            items.append(value)
-        else:
-            return None
-    return bytes((_FLAT_TUPLE if several else _FLAT_VALUE,)) + marshal.dumps(items, MARSHAL)
-
-
-def _unpack_flat(message: Payload) -> Any:
-    values = marshal.loads(message[1:])
-    for index, value in enumerate(values):
-        if type(value) is tuple:
-            char, shape, data = value
-            array = np.ndarray(shape or (), char, bytearray(data))
-            values[index] = array[()] if shape is None else array
-    return tuple(values) if message[0] == _FLAT_TUPLE else values[0]
-
-
-def pack(obj: Any, what: str) -> Payload:
+def pack(obj: Any, what: pickling.Subject) -> Payload:
     """A copy of `obj` as bytes. `what` names it in the `TypeError` if it cannot be pickled."""
-    if flat := _pack_flat(obj):
-        return flat
-    file = io.BytesIO()
-    pickler = _Pickler(file)
-    try:
-        pickler.dump(obj)
-    except Destroyed as error:
-        raise ValueError(str(error)) from None
-    except (pickle.PickleError, TypeError, ValueError, AttributeError, RuntimeError) as error:
-        raise TypeError(f"{what} cannot be pickled: {error}") from error
-    pickled, arrays = file.getvalue(), pickler.arrays
-    if not arrays:
-        return pickled
-    sizes = [array.nbytes for array in arrays]
-    front = b"".join(
-        (
-            _PREFIX.pack(_WITH_ARRAYS, len(sizes), len(pickled)),
-            struct.pack(f"<{len(sizes)}Q", *sizes),
-            pickled,
-        )
-    )
-    offset = padded(len(front))
-    message = np.empty(offset + sum(map(padded, sizes)), np.uint8).data
-    message[: len(front)] = front
-    for array, size in zip(arrays, sizes, strict=True):
-        np.ndarray(array.shape, array.dtype, message, offset)[...] = array
-        offset += padded(size)
-    return message
+    if _room_after(obj, _INLINE, 0) >= 0:
+        return _dumps(obj, _SHARING)
+    message = _pack_parts(obj)
+    if message is not None:
+        return message
+    pickled, arrays = pickling.dump(obj, what)
+    return _pack_arrays(pickled, arrays) if arrays else pickled
+
+
+def _pack_parts(obj: Any) -> bytes | None:
+    several = type(obj) is tuple
+    values = obj if several else (obj,)
+    if len(values) > 32:
+        return None
+    items: list[Any] = []
+    forms: list[Any] = []
+    for index in range(len(values)):
+        value = values[index]
+        if _room_after(value, _INLINE, 1) >= 0:
+            items.append(value)
+            continue
+        for earlier in range(index):
+            if values[earlier] is value:
+                return None  # Pickle keeps one array passed twice as one.
+        parts = _parts_of(value)
+        if parts is None:
+            return None
+        items.append(parts)
+        forms.append(index)
+    return b"\1" + _dumps((several, forms, items), _SHARING)
+
+
+def _parts_of(value: Any) -> tuple[Any, ...] | None:
+    kind = type(value)
+    if raw.is_array(value):
+        dtype = raw.dtype_of(value)
+        char = _CHARS.get(dtype.type)
+        if char is None or _DTYPES[char] is not dtype or raw.nbytes(value) > _INLINE:
+            return None
+        if not raw.is_dense(value) and value.flags.fnc:
+            return None  # Pickle keeps Fortran order.
+        return _ARRAY, char, raw.joined(b"", value), raw.shape_of(value)
+    if kind in _CHARS:
+        return _SCALAR, _CHARS[kind], value  # `marshal` takes it as a buffer.
+    parts: tuple[Any, ...]
+    if kind is _GlobalPtr:
+        parts = _POINTER, value.__reduce__()[1]
+    elif kind is _GlobalView:
+        arguments = value.__reduce__()[1]
+        parts = _VIEW, arguments[0].__reduce__()[1], arguments[1:]
+    elif kind in _named_types:
+        try:
+            reduced = value.__reduce__()
+        except registry.Destroyed as error:
+            raise ValueError(str(error)) from None
+        if reduced[0] is not registry.load:  # A subclass has its own way.
+            return None
+        parts = _NAMED, reduced[1]
+    else:
+        return None
+    return parts if _room_after(parts, _INLINE, 0) >= 0 else None
+
+
+def _from_parts(parts: tuple[Any, ...]) -> Any:
+    form = parts[0]
+    if form == _ARRAY:
+        return raw.array_from(parts[2], 0, parts[3], _DTYPES[parts[1]])
+    if form == _SCALAR:
+        return raw.scalar_from(parts[2], 0, _DTYPES[parts[1]])
+    if form == _NAMED:
+        return registry.load(*parts[1])
+    first = pointer._load(*parts[1])
+    return first if form == _POINTER else pointer.make_view(first, *parts[2])
+
+
+def _pack_arrays(pickled: bytes, arrays: list[Any]) -> Payload:
+    sizes = [raw.nbytes(array) for array in arrays]
+    front = _PREFIX.pack(_WITH_ARRAYS, len(sizes), len(pickled))
+    front += struct.pack(f"<{len(sizes)}Q", *sizes) + pickled
+    offset = end = wire.padded(len(front))
+    for size in sizes:
+        end += wire.padded(size)
+    memory = raw.empty(end, _BYTE)
+    raw.write_bytes(memory, 0, front, 0)
+    for array in arrays:
+        raw.store(memory, offset, array)
+        offset += wire.padded(raw.nbytes(array))
+    return memory.data
 
 
 def unpack(message: Payload) -> Any:
-    """What `pack` was given. If `message` is writable, its arrays are views of it."""
-    if message[0] in (_FLAT_TUPLE, _FLAT_VALUE):
-        return _unpack_flat(message)
-    if message[0] != _WITH_ARRAYS:
+    """What `pack` was given. If `message` is writable, its large arrays are views of it."""
+    form = message[0]
+    if form == _PICKLE:
         return pickle.loads(message)
+    if form == _WITH_ARRAYS:
+        return _unpack_arrays(message)
+    if form != _WITH_PARTS:
+        return _loads(message)
+    several, forms, items = _loads(message[1:])
+    for index in forms:
+        items[index] = _from_parts(items[index])
+    return tuple(items) if several else items[0]
+
+
+def _unpack_arrays(message: Payload) -> Any:
     if isinstance(message, bytes) or message.readonly:
         message = memoryview(bytearray(message))
     _, count, length = _PREFIX.unpack_from(message)
     start = _PREFIX.size + 8 * count
-    offset = padded(start + length)
+    offset = wire.padded(start + length)
     buffers = []
     for size in struct.unpack_from(f"<{count}Q", message, _PREFIX.size):
         buffers.append(message[offset : offset + size])
-        offset += padded(size)
+        offset += wire.padded(size)
     return pickle.loads(message[start : start + length], buffers=buffers)

@@ -20,12 +20,12 @@ from .._async.passes import block
 from .._async.persona import Persona, every_persona, this_thread
 from .._async.progress import until
 from .._async.waiting import ProgressTask
-from .._comm.caller import Caller
 from .._comm.engine import Engine
 from .._comm.initiator import Answers
 from .._comm.locks import Locks
 from .._comm.registry import Registry
-from .._comm.server import Server, Task
+from .._comm.rpc_client import RpcClient
+from .._comm.rpc_server import RpcServer, Task
 from .._comm.target import Target
 from .._errors import ProgressError
 from .._memory.space import AddressSpace
@@ -70,8 +70,8 @@ class Membership:
         engine.space = AddressSpace(found.job, bootstrap.rank, bootstrap.size, found.heaps)
         found.heaps.clear()  # From here on only arrays keep a heap mapped.
         engine.registry = Registry(found.job, engine.rank)
-        engine.rpc_client = Caller(engine, engine.registry)
-        engine.rpc_server = Server(
+        engine.rpc_client = RpcClient(engine, engine.registry)
+        engine.rpc_server = RpcServer(
             engine, engine.rpc_client, engine.registry, master, self._start_task
         )
         engine.locks = Locks(engine)

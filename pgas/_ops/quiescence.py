@@ -17,7 +17,7 @@ from .._async.future import Future
 from .._async.persona import this_thread
 from .._async.progress import background_progress, until
 from .._comm.engine import Engine, opened
-from .._comm.server import in_async_handler
+from .._comm.rpc_server import in_async_handler
 from .._errors import ProgressError
 from . import collectives
 

@@ -5,14 +5,19 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar, overload
 
-from .._async import notifier
-from .._async.completions import OPERATION, REMOTE, Completions
+from .._async import completions, notifier
+from .._async.completions import Completions
 from .._async.future import Future
+from .._comm import engine
 from .._comm.endpoint import Endpoint
-from .._comm.engine import Engine, checked_rank, opened
+from .._comm.engine import Engine
+from .._comm.rpc_client import RpcClient
 from .teams import Team, world_rank
 
 T = TypeVar("T")
+
+_OPERATION, _REMOTE = completions.OPERATION, completions.REMOTE
+_RESULT, _NO_RESULT = notifier.RESULT_UNLESS_NONE, notifier.NO_RESULT
 
 
 @overload
@@ -39,15 +44,7 @@ def rpc(
     The arguments are copied during the call. An `async def` runs as a trio task there, and a future
     that `fn` returns is awaited there first. `fn` uses the globals of its module on `rank`.
     """
-    here = opened("rpc")
-    endpoint = _endpoint(here, "rpc", rank, team)
-    asked = notifier.checked("rpc", cx, REMOTE)
-    completion = notifier.completion_for("rpc", asked, notifier.RESULT_UNLESS_NONE)
-    call = here.rpc_client.prepare("rpc", fn, args)
-    result = completion._begin()
-    completion._source_done(True)
-    here.rpc_client.call(endpoint, call, completion)
-    return result
+    return _start("rpc", rank, fn, args, team, cx, True)
 
 
 @overload
@@ -69,17 +66,25 @@ def rpc_ff(
 
     Calls are sent in batches, at the latest in the next progress of either level.
     """
-    here = opened("rpc_ff")
-    endpoint = _endpoint(here, "rpc_ff", rank, team)
-    completion = None
-    if cx is not None:
-        asked = notifier.checked("rpc_ff", cx, OPERATION | REMOTE)
-        completion = notifier.completion_for("rpc_ff", asked, notifier.NO_RESULT)
-    here.rpc_client.call(endpoint, here.rpc_client.prepare("rpc_ff", fn, args), None, batch=True)
-    if completion is None:
-        return None
-    result = completion._begin()
-    completion._source_done(True)
+    return _start("rpc_ff", rank, fn, args, team, cx, False)
+
+
+def _start(
+    what: str, rank: int, fn: Any, args: tuple[Any, ...], team: Team | None, cx: Any, replies: bool
+) -> Any:
+    here = engine.opened(what)
+    endpoint = _endpoint(here, what, rank, team)
+    completion = result = None
+    if replies or cx is not None:
+        asked = notifier.checked(what, cx, _REMOTE if replies else _REMOTE | _OPERATION)
+        completion = notifier.completion_for(what, asked, _RESULT if replies else _NO_RESULT)
+    client: RpcClient = here.rpc_client
+    call = client.prepare(what, fn, args)
+    client.charge(endpoint, call)
+    if completion is not None:
+        result = completion._begin()
+        completion._source_done(True)
+    client.commit(endpoint, call, completion if replies else None, not replies)
     return result
 
 
@@ -87,5 +92,5 @@ def _endpoint(here: Engine, call: str, rank: int, team: Team | None) -> Endpoint
     if team is not None:
         rank = world_rank(call, team, rank)
     elif type(rank) is not int or not 0 <= rank < here.size:
-        rank = checked_rank(call, rank, here.size)
+        rank = engine.checked_rank(call, rank, here.size)
     return here.endpoint(rank)

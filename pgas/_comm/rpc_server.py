@@ -10,56 +10,42 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from types import CoroutineType
-from typing import Any, Final
+from typing import Any
 
-from .._async import job
 from .._async.future import Future
 from .._async.persona import Persona
-from . import outcomes, wire
-from .caller import Caller
+from .._errors import RankFailed
+from . import outcomes, serialization, wire
 from .engine import Engine
 from .functions import Function, learn
-from .outcomes import PLAIN
 from .registry import Registry, Unconstructed
-from .serialization import unpack
-from .wire import INLINE, MARSHAL, Payload
+from .rpc_client import RpcClient
+from .wire import Payload
 
 Calls = list[tuple[int, int, Any]]
 """Each a function's number, a reply id or 0, and arguments."""
 Task = Callable[[], Coroutine[Any, Any, None]]
 Item = tuple[Callable[[Any], None], Any]
 
-_REPLY: Final = wire.KIND.pack(wire.REPLY)
+_REPLY = wire.KIND.pack(wire.REPLY)
+_INLINE, _MARSHAL = wire.INLINE, wire.MARSHAL
+_PLAIN, _PACKED = outcomes.PLAIN, outcomes.PACKED
+_dumps, _loads = marshal.dumps, marshal.loads
 
 in_async_handler: ContextVar[bool] = ContextVar("pgas in async handler", default=False)
 
 
-class Server:
-    __slots__ = (
-        "_arrived",
-        "_caller",
-        "_engine",
-        "_master",
-        "_probes",
-        "_registry",
-        "_start_task",
-        "finished",
-        "gate",
-        "queued",
-        "running",
-        "tables",
-    )
-
+class RpcServer:
     def __init__(
         self,
         engine: Engine,
-        caller: Caller,
+        client: RpcClient,
         registry: Registry,
         master: Persona,
         start_task: Callable[[Task], None],
     ) -> None:
         self._engine = engine
-        self._caller = caller
+        self._client = client
         self._registry = registry
         self._master = master
         self._start_task = start_task
@@ -69,12 +55,13 @@ class Server:
         """By peer, what is behind a large call whose arguments (a serial) are on the way."""
         self._arrived: dict[tuple[int, int], Item] = {}
         self._probes: dict[int, object] = {}
+        self._unstarted: deque[tuple[int, int, CoroutineType[Any, Any, Any]]] = deque()
         self.gate: list[Item] | None = None
         self.finished = 0
         """How many calls without a reply have run to their end."""
         self.running = 0
         """How many `async` handlers have not."""
-        caller.on_stall = self._grant_all
+        client.on_stall = self._grant_all
         engine.handle(wire.DEFINE, self._on_define)
         engine.handle(wire.CALLS, self._on_calls)
         engine.handle(wire.ARGUMENTS, self._on_arguments)
@@ -121,7 +108,7 @@ class Server:
 
     def _on_probe(self, peer: int, head: bytes) -> None:
         probe = self._probes[peer] = object()
-        if self._caller.stalled or peer == self._engine.rank:
+        if self._client.stalled or peer == self._engine.rank:
             self._grant_all()
         else:
             self.queued.setdefault(peer, deque()).append((self._grant, (peer, probe)))
@@ -160,7 +147,14 @@ class Server:
             return
         peer, calls = work
         table = self.tables.get(peer) or self._table(peer)
-        for number, reply, args in calls if isinstance(calls, list) else marshal.loads(calls):
+        if not isinstance(calls, list):
+            try:
+                calls = _loads(calls)
+            except (ValueError, TypeError, EOFError) as cause:
+                raise RankFailed(
+                    f"rank {self._engine.rank} got a malformed message from rank {peer}: {cause}"
+                ) from cause
+        for number, reply, args in calls:
             try:
                 if type(args) is not tuple:
                     args = self._unpack(peer, number, reply, args)
@@ -178,7 +172,7 @@ class Server:
     def _unpack(self, peer: int, number: int, reply: int, packed: Payload) -> Any:
         """The arguments; or `None`, if the call has to wait for a construction."""
         try:
-            return unpack(packed)
+            return serialization.unpack(packed)
         except Unconstructed as missing:
             work = peer, [(number, reply, packed)]
             self._registry.defer(missing.name, partial(self._resume, work))
@@ -191,17 +185,18 @@ class Server:
         """Conclude a call once `result`, which may be a coroutine or a future, has a value."""
         if type(result) is CoroutineType:
             self.running += 1
-            self._start_task(partial(self._await_handler, peer, reply, result))
+            self._unstarted.append((peer, reply, result))
+            self._start_task(self._await_handler)
         elif isinstance(result, Future):
             result._when_ready(partial(self._on_future, peer, reply))
         else:
             self.conclude(peer, reply, result)
 
-    async def _await_handler(
-        self, peer: int, reply: int, handler: CoroutineType[Any, Any, Any]
-    ) -> None:
+    async def _await_handler(self) -> None:
+        # trio starts new tasks in any order, so each takes whichever handler has waited longest.
+        peer, reply, handler = self._unstarted.popleft()
         in_async_handler.set(True)
-        tracer = job.current().observer
+        tracer = self._engine.observer
         span = tracer.begin("handler", handler.__qualname__) if tracer else None
         try:
             result = await handler
@@ -222,30 +217,38 @@ class Server:
         self, peer: int, reply: int, value: Any, error: BaseException | None = None
     ) -> None:
         """Send a call's outcome. An exception that nobody awaits ends the job."""
-        rank = self._engine.rank
-        if reply and error is None:
-            self._reply(peer, reply, *outcomes.of_value(value, rank))
-        elif reply and error is not None:
-            self._reply(peer, reply, *outcomes.of_error(error, rank))
+        if reply:
+            self._reply(peer, reply, value, error)
         elif error is None:
             self.finished += 1
         else:
             error.add_note(f"This was in a call from rank {peer} that has no future to receive it.")
-            job.current().fail(error)
+            self._engine.fail(error)
             raise error
 
-    def _reply(self, peer: int, reply: int, outcome: int, value: Any) -> None:
-        engine = self._engine
-        with engine.lock:
-            endpoint = engine.endpoint(peer)
-            if outcome == PLAIN or len(value) <= INLINE:
-                endpoint.send(_REPLY + marshal.dumps((reply, outcome, value), MARSHAL))
+    def _reply(self, peer: int, reply: int, value: Any, error: BaseException | None) -> None:
+        outcome = _PLAIN
+        if error is None and not serialization.scalar_size(value):
+            try:
+                outcome, value = _PACKED, serialization.pack(value, outcomes.name_result)
+            except Exception as refusal:
+                error = refusal
+        if error is not None:
+            outcome, value = outcomes.of_error(error, self._engine.rank)
+        is_short = outcome == _PLAIN or len(value) <= _INLINE
+        head = _REPLY + _dumps((reply, outcome, value if is_short else None), _MARSHAL)
+        endpoint, lock = self._engine.endpoint(peer), self._engine.lock
+        try:
+            lock.acquire()
+            if is_short:
+                endpoint.send(head)
             else:
-                head = _REPLY + marshal.dumps((reply, outcome, None), MARSHAL)
                 endpoint.send_body(head, value, endpoint.bulk_lane(reply))
+        finally:
+            lock.release()
 
     def _traced(self, peer: int, name: str, arrow: int, number: int, *args: Any) -> Any:
-        tracer = job.current().observer
+        tracer = self._engine.observer
         if tracer is None:
             return self.tables[peer][number](*args)
         began = tracer.now()

@@ -1,0 +1,17 @@
+cimport cython
+
+@cython.final
+cdef class _Template:
+    cdef object number, code, namespace
+    cdef Py_ssize_t defaults
+
+@cython.final
+cdef class Functions:
+    cdef readonly list definitions
+    cdef readonly dict named
+    cdef list _kept
+    cdef dict _templates
+
+    cpdef tuple identify(self, fn, tuple args)
+    @cython.locals(template=_Template, defaults=tuple)
+    cdef tuple _by_code(self, fn, tuple args)

@@ -1,0 +1,167 @@
+"""How pickles differ from `cloudpickle`'s, which is imported only for what `pickle` cannot do.
+
+Whatever a module defines, `__main__` included, is the receiver's own, and functions use the
+receiver's globals. Arrays are left out, for the caller to copy straight into the message.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import marshal
+import pickle
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from types import CellType, FunctionType, MethodType, SimpleNamespace
+from typing import Any, Final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .registry import Destroyed
+
+_ATTRIBUTES: Final = ("__defaults__", "__kwdefaults__", "__dict__", "__qualname__", "__module__")
+_REFUSALS: Final = (pickle.PickleError, TypeError, ValueError, AttributeError, RuntimeError)
+_REUSE_BELOW: Final = 4096  # A pickler's memo never shrinks, and each use has to clear all of it.
+
+# Each array leaves this writable stand-in as its out-of-band buffer. The array itself might export
+# none, and a read-only one would arrive read-only.
+_STAND_IN: Final = bytearray()
+
+Subject = str | Callable[[Any], str]
+"""What an error calls an object; or a function of the object that says, if there is an error."""
+Pickled = tuple[bytes, list[NDArray[Any]]]
+
+
+def has_name(obj: Any) -> bool:
+    """Whether `obj` is what its module and qualified name say."""
+    found: Any = sys.modules.get(getattr(obj, "__module__", None) or "")
+    name = getattr(obj, "__qualname__", None)
+    if found is None or not isinstance(name, str):
+        return False
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    return found is obj
+
+
+def home_of(function: FunctionType) -> str | None:
+    """The name of the module whose globals `function` uses; `None` if they are no module's."""
+    name: str = function.__globals__.get("__name__", "")
+    return (
+        name if getattr(sys.modules.get(name), "__dict__", None) is function.__globals__ else None
+    )
+
+
+def globals_of(module: str) -> dict[str, Any]:
+    return vars(sys.modules.get(module) or importlib.import_module(module))
+
+
+class _Pickler(pickle.Pickler):
+    def __init__(self) -> None:
+        self._chunks: list[bytes] = []
+        self._arrays: list[NDArray[Any]] = []
+        file = SimpleNamespace(write=self._chunks.append)
+        super().__init__(file, 5, buffer_callback=lambda buffer: buffer.raw().obj is not _STAND_IN)
+
+    def run(self, obj: Any) -> Pickled:
+        self.dump(obj)
+        pickled, arrays, self._arrays = b"".join(self._chunks), self._arrays, []
+        self._chunks.clear()
+        self.clear_memo()
+        return pickled, arrays
+
+    def reducer_override(self, obj: Any) -> Any:
+        kind = type(obj)
+        if kind is np.ndarray:
+            return self._reduce_array(obj)
+        if kind is FunctionType or isinstance(obj, type):
+            if has_name(obj):
+                return NotImplemented
+            if kind is FunctionType and (module := home_of(obj)):
+                return _reduce_function(obj, module)
+        elif kind is not MethodType:  # `pickle` would look a method up again, by its name.
+            return NotImplemented
+        return self._reduce_code(obj)
+
+    def _reduce_code(self, obj: Any) -> Any:
+        raise pickle.PicklingError("this needs cloudpickle")
+
+    def _reduce_array(self, array: NDArray[Any]) -> Any:
+        dtype = array.dtype
+        if dtype.hasobject or not dtype.itemsize:
+            return array.__reduce__()
+        flipped = array.flags.fnc
+        self._arrays.append(array.T if flipped else array)
+        return _make_array, (
+            pickle.PickleBuffer(_STAND_IN),
+            dtype.char if dtype.isbuiltin == 1 else dtype,
+            array.shape,
+            "F" if flipped else "C",
+        )
+
+
+@functools.cache
+def _code_pickler() -> type[_Pickler]:
+    import cloudpickle
+
+    class CodePickler(_Pickler, cloudpickle.Pickler):  # type: ignore[misc]
+        _reduce_code = cloudpickle.Pickler.reducer_override
+
+    return CodePickler
+
+
+_idle: list[_Pickler] = []
+"""One that is in use is not here, so a `__reduce__`, a signal handler or a thread gets another."""
+
+
+def dump(obj: Any, what: Subject) -> Pickled:
+    """The pickle, and the arrays whose bytes `pickle.loads` must be given as its `buffers`."""
+    try:
+        pickler = _idle.pop()
+    except IndexError:
+        pickler = _Pickler()
+    try:
+        try:
+            result = pickler.run(obj)
+        except _REFUSALS:
+            return _code_pickler()().run(obj)
+    except Destroyed as error:
+        raise ValueError(str(error)) from None
+    except _REFUSALS as error:
+        error.__suppress_context__ = True
+        subject = what if isinstance(what, str) else what(obj)
+        raise TypeError(f"{subject} cannot be pickled: {error}") from error
+    if len(result[0]) < _REUSE_BELOW:
+        _idle.append(pickler)
+    return result
+
+
+def _make_array(buffer: memoryview, dtype: Any, shape: tuple[int, ...], order: Any) -> NDArray[Any]:
+    return np.ndarray(shape, dtype, buffer, order=order)
+
+
+def _reduce_function(function: FunctionType, module: str) -> tuple[Any, ...]:
+    cells = {}
+    for index, cell in enumerate(function.__closure__ or ()):
+        with suppress(ValueError):  # The variable has no value yet.
+            cells[index] = cell.cell_contents
+    state = cells, [getattr(function, name) for name in _ATTRIBUTES]
+    # The state comes second, since it may lead back to the function.
+    parts = marshal.dumps(function.__code__), module, function.__name__
+    return _make_function, parts, state, None, None, _fill_function
+
+
+def _make_function(marshalled: bytes, module: str, name: str) -> FunctionType:
+    code = marshal.loads(marshalled)
+    cells = tuple(CellType() for _ in code.co_freevars)
+    return FunctionType(code, globals_of(module), name, None, cells)
+
+
+def _fill_function(function: FunctionType, state: tuple[dict[int, Any], list[Any]]) -> None:
+    cells, attributes = state
+    for index, cell in enumerate(function.__closure__ or ()):
+        if index in cells:
+            cell.cell_contents = cells[index]
+    for name, value in zip(_ATTRIBUTES, attributes, strict=True):
+        setattr(function, name, value)

@@ -1,0 +1,52 @@
+cimport cython
+
+from .._async cimport persona
+from .._async.future cimport Completion
+from .._raw cimport threads
+from . cimport serialization
+from .endpoint cimport Endpoint
+from .engine cimport Engine
+from .functions cimport Functions
+
+cdef Py_ssize_t _BATCH_BYTES, _MESSAGE_COST, _INLINE
+cdef object _MARSHAL, _PLAIN, _dumps, _loads
+cdef bytes _CALLS
+
+@cython.final
+cdef class Outbox:
+    cdef list batch
+    cdef Py_ssize_t batch_bytes, defined, window
+    cdef readonly bint probing
+
+@cython.final
+cdef class RpcClient:
+    cdef Engine _engine
+    cdef Functions _functions
+    cdef object _registry, _postponed
+    cdef Py_ssize_t _window
+    cdef long long _last_id
+    cdef readonly dict awaited
+    cdef readonly long long begun, answered, stalled
+    cdef public object on_stall
+
+    cpdef tuple prepare(self, what, fn, tuple args)
+    @cython.locals(outbox=Outbox, size=Py_ssize_t)
+    cpdef charge(self, Endpoint endpoint, tuple call)
+    cpdef _open_window(self, Endpoint endpoint, Outbox outbox)
+    cpdef call(self, Endpoint endpoint, tuple call, Completion sink)
+    @cython.locals(lock=threads.Lock)
+    cpdef commit(self, Endpoint endpoint, tuple call, Completion sink, bint batch)
+    @cython.locals(reply=object)
+    cdef _start(self, Endpoint endpoint, tuple call, Completion sink, bint batch)
+    @cython.locals(outbox=Outbox, size=Py_ssize_t)
+    cpdef send(self, Endpoint endpoint, tuple call, reply=*, bint batch=*)
+    @cython.locals(outbox=Outbox)
+    cpdef flush(self, Endpoint endpoint)
+    cdef _define(self, Endpoint endpoint, Outbox outbox)
+    cdef _send_large(self, Endpoint endpoint, number, reply, args)
+    @cython.locals(outbox=Outbox)
+    cpdef _on_grant(self, peer, bytes head)
+    @cython.locals(sink=Completion)
+    cpdef _on_reply(self, peer, bytes head, payload=*)
+    @cython.locals(sink=Completion)
+    cpdef _decode(self, tuple reply)

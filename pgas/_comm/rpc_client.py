@@ -1,0 +1,246 @@
+"""The calling side of remote invocation, which RPCs and remote completions share."""
+
+from __future__ import annotations
+
+import marshal
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from .._async import passes, persona
+from .._async.future import Completion
+from . import functions, outcomes, serialization, wire
+from .endpoint import Endpoint
+from .engine import Engine
+from .functions import Function, Functions
+from .loopback import nothing
+from .registry import Registry, Unconstructed
+from .wire import Malformed, Payload
+
+Call = tuple[int, Any, int]
+"""A function's number; its arguments, as a tuple of plain values or packed; and their size."""
+
+_BATCH_BYTES = 12 * 1024
+_MESSAGE_COST = 256  # What a message costs its receiver in memory, beyond its bytes.
+_INLINE, _MARSHAL, _PLAIN = wire.INLINE, wire.MARSHAL, outcomes.PLAIN
+_CALLS = wire.KIND.pack(wire.CALLS)
+_dumps, _loads = marshal.dumps, marshal.loads
+
+
+class Outbox:
+    """This rank's calls to one peer."""
+
+    def __init__(self, window: int) -> None:
+        self.batch: list[tuple[int, int, Any]] = []
+        self.batch_bytes = 0
+        self.defined = 0
+        """How many of this rank's functions the peer knows."""
+        self.window = window
+        self.probing = False
+
+    def is_granted(self) -> bool:
+        return not self.probing
+
+
+class RpcClient:
+    def __init__(self, engine: Engine, registry: Registry) -> None:
+        self._engine = engine
+        self._registry = registry
+        self._window = max(1 << 20, min(16 << 20, (128 << 20) // engine.size))
+        self._last_id = 0
+        self._functions = Functions()
+        self._postponed: deque[tuple[Endpoint, Call, Completion | None, bool]] = deque()
+        self.awaited: dict[int, Completion] = {}
+        """By reply id."""
+        self.begun = 0
+        """How many calls this rank has made,"""
+        self.answered = 0
+        """and how many replies have come back."""
+        self.stalled = 0
+        """How many threads are waiting for a target to catch up."""
+        self.on_stall: Callable[[], None] = nothing
+        engine.abort_hooks.append(self._abort)
+        engine.handle(wire.REPLY, self._on_reply)
+        engine.handlers[wire.GRANT] = self._on_grant
+
+    # What may refuse a call.
+
+    def prepare(self, what: str, fn: Function, args: tuple[Any, ...]) -> Call:
+        """Copy `fn(*args)`, or raise `TypeError`. Sends nothing."""
+        number = self._functions.named.get(id(fn))
+        if number is None:
+            persona.require_callable(what, fn)
+            number, args = self._functions.identify(fn, args)
+        observer = self._engine.observer
+        if observer is not None:
+            name, arrow, now = functions.describe(fn), observer.new_id(), observer.now()
+            observer.slice("call", f"{what} {name}", now)
+            observer.arrow("s", arrow, now)
+            number, args = functions.TRACED, (name, arrow, number, *args)
+        size = serialization.plain_size(args)
+        if size:
+            return number, args, size
+        packed = serialization.pack(args, partial(functions.name_call, what, fn))
+        return number, packed, len(packed) + 32
+
+    def charge(self, endpoint: Endpoint, call: Call) -> None:
+        """Count `call` against the target's window, waiting if this rank is too far ahead."""
+        if endpoint.calls is None:
+            outbox = Outbox(self._window)
+            endpoint.calls = endpoint.calls or outbox  # Another thread may have made one meanwhile.
+        outbox = endpoint.calls
+        # What has cut into the engine cannot wait, so the next call does that for it.
+        if outbox.window < 0 and not self._engine.lock.held():
+            self._wait_for_room(endpoint, outbox)
+        size = call[2]
+        outbox.window -= size
+
+    def _wait_for_room(self, endpoint: Endpoint, outbox: Outbox) -> None:
+        """Open the next window of calls, first waiting until the one before the last has run."""
+        if outbox.probing:
+            try:
+                with self._engine.lock:
+                    self.stalled += 1
+                    self.on_stall()
+                passes.block(outbox.is_granted)
+            finally:
+                with self._engine.lock:
+                    self.stalled -= 1
+        self._engine.commit(partial(self._open_window, endpoint, outbox))
+
+    def _open_window(self, endpoint: Endpoint, outbox: Outbox) -> None:
+        outbox.window = self._window
+        if not outbox.probing:
+            outbox.probing = True
+            endpoint.admit(partial(self._probe, endpoint))
+
+    def _probe(self, endpoint: Endpoint) -> None:
+        self.flush(endpoint)
+        endpoint.send(wire.KIND.pack(wire.PROBE))
+
+    # Starting one.
+
+    def call(self, endpoint: Endpoint, call: Call, sink: Completion | None) -> None:
+        """`charge` and `commit`."""
+        self.charge(endpoint, call)
+        self.commit(endpoint, call, sink, False)
+
+    def commit(self, endpoint: Endpoint, call: Call, sink: Completion | None, batch: bool) -> None:
+        """Make a charged call, in order, once fences allow. As `Poller.commit`, but for the order:
+        calls that were postponed go before any later one.
+        """
+        persona.this_thread().current._sent = True
+        lock = self._engine.lock
+        if lock.held():
+            self._postponed.append((endpoint, call, sink, batch))
+            self._engine.soon(self._start_postponed)
+            return
+        try:
+            lock.acquire()
+            if self._postponed:
+                self._start_postponed()
+            self._start(endpoint, call, sink, batch)
+        except BaseException as error:
+            self._engine.fail(error)
+            raise
+        finally:
+            lock.release()
+
+    def _start_postponed(self) -> None:
+        while self._postponed:
+            endpoint, call, sink, batch = self._postponed.popleft()
+            self._start(endpoint, call, sink, batch)
+
+    def _start(self, endpoint: Endpoint, call: Call, sink: Completion | None, batch: bool) -> None:
+        reply = 0
+        if sink is not None:
+            self._last_id += 1
+            reply = self._last_id
+            self.awaited[reply] = sink
+        if endpoint.is_fenced():
+            endpoint.admit(partial(self.send, endpoint, call, reply, batch))
+        else:
+            self.send(endpoint, call, reply, batch)
+
+    def send(self, endpoint: Endpoint, call: Call, reply: int = 0, batch: bool = False) -> None:
+        """Make `call` now, or with `batch` by the next poll, despite fences. Needs the lock."""
+        number, args, size = call
+        self.begun += 1
+        if size > _INLINE and type(args) is not tuple:
+            self._send_large(endpoint, number, reply, args)
+            return
+        outbox: Outbox = endpoint.calls
+        outbox.batch.append((number, reply, args))
+        outbox.batch_bytes += size - 16  # A size allows for more than the header that is sent.
+        if not batch or outbox.batch_bytes > _BATCH_BYTES:
+            self.flush(endpoint)
+        elif len(outbox.batch) == 1:
+            self._engine.soon(partial(self.flush, endpoint))
+
+    def flush(self, endpoint: Endpoint) -> None:
+        """Send the batch as one message. Needs the lock."""
+        outbox: Outbox = endpoint.calls
+        if outbox.batch:
+            self._define(endpoint, outbox)
+            calls = _dumps(outbox.batch, _MARSHAL)
+            outbox.batch = []
+            outbox.batch_bytes = 0
+            outbox.window -= _MESSAGE_COST
+            endpoint.post(_CALLS, calls)
+
+    def _define(self, endpoint: Endpoint, outbox: Outbox) -> None:
+        if outbox.defined < len(self._functions.definitions):
+            news = self._functions.definitions[outbox.defined :]
+            outbox.defined += len(news)
+            endpoint.post(wire.KIND.pack(wire.DEFINE), _dumps(news))
+
+    def _send_large(self, endpoint: Endpoint, number: int, reply: int, args: Payload) -> None:
+        self.flush(endpoint)
+        self._define(endpoint, endpoint.calls)
+        self._last_id += 1
+        serial = self._last_id
+        endpoint.send(wire.ID.pack(wire.LARGE_CALL, serial))
+        head = wire.CALL.pack(wire.ARGUMENTS, serial, number, reply)
+        endpoint.send_body(head, args, endpoint.bulk_lane(serial))
+
+    # Answers.
+
+    def _abort(self, error: BaseException) -> None:
+        for sink in list(self.awaited.values()) + [call[2] for call in self._postponed]:
+            if sink is not None:
+                sink._failed(error)
+
+    def _on_grant(self, peer: int, head: bytes) -> None:
+        outbox: Outbox | None = self._engine.endpoint(peer).calls
+        if outbox is None:
+            raise Malformed(f"rank {peer} granted room that nothing asked for")
+        outbox.probing = False
+
+    def _on_reply(self, peer: int, head: bytes, payload: Payload | None = None) -> None:
+        try:
+            reply, outcome, value = _loads(head[1:])
+            sink = self.awaited.pop(reply, None)
+        except (ValueError, TypeError) as error:
+            raise Malformed(f"rank {peer} sent a reply that cannot be read: {error}") from None
+        if sink is None:
+            raise Malformed(f"rank {peer} answered call {reply}, which is not awaited")
+        self.answered += 1
+        if outcome == _PLAIN:
+            sink._done(value)
+        else:
+            sink._persona._post(self._decode, (sink, outcome, payload or value))
+
+    def _decode(self, reply: tuple[Completion, int, Payload]) -> None:
+        sink, outcome, payload = reply
+        if outcome == outcomes.RAISED:
+            sink._fail(outcomes.rebuild(payload))
+            return
+        try:
+            value = serialization.unpack(payload)
+        except Unconstructed as missing:
+            self._registry.defer(missing.name, partial(sink._persona._post, self._decode, reply))
+        except Exception as error:
+            sink._fail(error)
+        else:
+            sink._succeed(value)
