@@ -7,7 +7,7 @@ from __future__ import annotations
 import marshal
 import pickle
 from collections.abc import Callable
-from types import CellType, CodeType, FunctionType
+from types import CellType, FunctionType
 from typing import Any, Final
 
 from .pickling import globals_of, has_name, home_of

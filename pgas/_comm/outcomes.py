@@ -5,7 +5,7 @@ from __future__ import annotations
 import traceback
 from contextlib import suppress
 from types import TracebackType
-from typing import Any, Final
+from typing import Final
 
 from .._errors import RemoteError
 from .._frames import LIBRARY

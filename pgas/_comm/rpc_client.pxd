@@ -16,7 +16,7 @@ cdef bytes _CALLS
 cdef class Outbox:
     cdef list batch
     cdef Py_ssize_t batch_bytes, defined, window
-    cdef readonly bint probing
+    cdef public bint probing
 
 @cython.final
 cdef class RpcClient:
@@ -44,9 +44,3 @@ cdef class RpcClient:
     cpdef flush(self, Endpoint endpoint)
     cdef _define(self, Endpoint endpoint, Outbox outbox)
     cdef _send_large(self, Endpoint endpoint, number, reply, args)
-    @cython.locals(outbox=Outbox)
-    cpdef _on_grant(self, peer, bytes head)
-    @cython.locals(sink=Completion)
-    cpdef _on_reply(self, peer, bytes head, payload=*)
-    @cython.locals(sink=Completion)
-    cpdef _decode(self, tuple reply)

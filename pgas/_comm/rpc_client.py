@@ -159,9 +159,13 @@ class RpcClient:
             reply = self._last_id
             self.awaited[reply] = sink
         if endpoint.is_fenced():
-            endpoint.admit(partial(self.send, endpoint, call, reply, batch))
+            endpoint.admit(partial(self._send_held, endpoint, call, reply, batch))
         else:
             self.send(endpoint, call, reply, batch)
+
+    def _send_held(self, endpoint: Endpoint, call: Call, reply: int, batch: bool) -> None:
+        # Compiled, `send` loses its optional arguments when it is taken as an object.
+        self.send(endpoint, call, reply, batch)
 
     def send(self, endpoint: Endpoint, call: Call, reply: int = 0, batch: bool = False) -> None:
         """Make `call` now, or with `batch` by the next poll, despite fences. Needs the lock."""

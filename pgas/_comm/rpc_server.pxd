@@ -20,9 +20,6 @@ cdef class RpcServer:
     cdef list gate
     cdef readonly long long finished, running
 
-    cpdef _on_calls(self, peer, bytes head, body=*)
-    @cython.locals(table=list)
-    cpdef _run(self, tuple work)
     cdef _unpack(self, peer, number, reply, packed)
     cdef follow(self, peer, reply, result)
     cdef conclude(self, peer, reply, value, error=*)

@@ -103,7 +103,7 @@ class RpcServer:
             if not isinstance(item, tuple):
                 return
             queue.popleft()
-            self._master._post(*item)
+            self._master._post(item[0], item[1])
         self.queued.pop(peer, None)
 
     def _on_probe(self, peer: int, head: bytes) -> None:

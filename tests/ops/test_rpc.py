@@ -321,3 +321,95 @@ async def test_small_calls_without_replies_travel_in_batches():
         rpc_ff(right(), abs, i)
     pgas.progress("internal")
     assert 1 <= pgas.stats()["messages_sent"] - before < 20
+
+
+async def note_start(serial):
+    calls.append(serial)
+    await trio.lowlevel.checkpoint()
+
+
+@everywhere
+async def test_async_handlers_start_in_the_order_sent():
+    calls.clear()
+    await pgas.barrier()
+    for serial in range(200):
+        rpc_ff(right(), note_start, serial)
+    await pgas.quiesce()
+    assert calls == list(range(200))
+    calls.clear()
+    await pgas.barrier()
+
+
+class Nesting:
+    def __reduce__(self):
+        rpc_ff(pgas.rank_me(), id, Account(1))
+        return Account, (2,)
+
+
+@everywhere
+async def test_an_argument_may_make_a_call_while_it_is_pickled():
+    sent = [Account(0), Nesting(), Account(3)]
+    assert await rpc(right(), list, sent) == [Account(0), Account(2), Account(3)]
+    await pgas.quiesce()
+
+
+@everywhere
+async def test_a_container_passed_twice_arrives_as_one():
+    shared = {"a": [1]}
+    for other in [None, np.arange(3), Account(1)]:
+        assert await rpc(right(), lambda a, _, b: a is b[0], shared, other, [shared])
+
+
+INTERRUPTED = """
+    import itertools, random, signal
+    import pgas
+
+    beats, serials = [], itertools.count()
+
+    def beat(serial):
+        beats.append(serial)
+
+    def echo(value):
+        return value
+
+    def tick(*_):
+        pgas.rpc_ff(1, beat, next(serials))
+        if ticking:
+            signal.setitimer(signal.ITIMER_REAL, 2e-4)
+
+    async def call_from_a_signal_handler():
+        global ticking
+        ticking = True
+        signal.signal(signal.SIGALRM, tick)
+        tick()
+        for _ in range(20):
+            replies = await pgas.when_all(*[pgas.rpc(1, echo, [i]) for i in range(500)])
+            assert replies == tuple([i] for i in range(500))
+        ticking = False
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        assert await pgas.rpc(1, lambda: beats) == list(range(next(serials)))
+
+    async def catch_ctrl_c():
+        sigint, rng = signal.getsignal(signal.SIGINT), random.Random(0)
+        signal.signal(signal.SIGALRM, lambda _, frame: sigint(signal.SIGINT, frame))
+        for i in range(100):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-4, 2e-3))
+                while True:
+                    assert await pgas.rpc(1, echo, [i]) == [i]
+            except KeyboardInterrupt:
+                pass
+
+    async def main():
+        if pgas.rank_me() == 0:
+            await call_from_a_signal_handler()
+            await catch_ctrl_c()
+        await pgas.barrier()
+
+    pgas.run(main)
+"""
+
+
+def test_calls_survive_signal_handlers_that_call_or_raise():
+    job = run_job(INTERRUPTED, deadline=20)
+    assert job.status == 0, job.stderr
