@@ -128,11 +128,16 @@ class ProgressTask:
         finally:
             future._unwatch(wake)
 
+    @enable_ki_protection
     def _wake(self, task: Task, future: Future[Any]) -> None:
-        if this_thread() is not self.thread:
-            self.thread.home._post(partial(self._wake, task), future)
+        thread = self.thread
+        if this_thread() is not thread:
+            thread.home._post(partial(self._wake, task), future)
         elif self.parked.get(task) is future:
+            # Ctrl-C is raised at once in a callback, even in trio's code, and would lose the task.
+            was_in_callback, thread.in_callback = thread.in_callback, False
             self.unpark(task)
+            thread.in_callback = was_in_callback
 
     @enable_ki_protection
     async def nap(self, seconds: float) -> bool:
