@@ -171,13 +171,11 @@ class Future(Completion, Generic[T]):
         thread = persona.this_thread()
         observer = job.current().observer
         span = None if observer is None else observer.begin("wait", "await")
-        try:
-            if not self._wait_briefly(thread):
-                yield from waiting.finish_waiting(thread, self).__await__()
-        finally:
-            if observer is not None:
-                observer.end(span)
-        return self._outcome()
+        if not self._wait_briefly(thread):
+            return waiting.finish_waiting(thread, self, span).__await__()
+        if observer is not None:
+            observer.end(span)
+        return threads.returning(self._outcome())
 
     def _wait_briefly(self, thread: ThreadState) -> bool:
         """The part of an `await` that needs no trio. Returns whether the await is over."""

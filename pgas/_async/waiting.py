@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import trio
 from trio.lowlevel import Abort, RunVar, Task, enable_ki_protection
@@ -23,7 +23,10 @@ from .persona import ThreadState, this_thread
 from .wakeup import WakeupFd
 
 if TYPE_CHECKING:
+    from .._tracefile import Span
     from .future import Future
+
+T = TypeVar("T")
 
 TURN = 0.002
 """How long awaits that never have to park may keep other trio tasks waiting."""
@@ -240,8 +243,18 @@ async def _ends_up_alone(thread: ThreadState) -> bool:
     return False
 
 
-async def finish_waiting(thread: ThreadState, future: Future[Any]) -> None:
+async def finish_waiting(thread: ThreadState, future: Future[T], span: Span | None) -> T:
     """The rest of an `await`, once a brief spin has not been enough."""
+    observer = job.current().observer
+    try:
+        await _wait_for(thread, future)
+    finally:
+        if observer is not None:
+            observer.end(span)
+    return future.result()
+
+
+async def _wait_for(thread: ThreadState, future: Future[Any]) -> None:
     if future.ready():
         await offer_turn(thread)
         return

@@ -1,6 +1,7 @@
 cimport cython
 
 from pgas_transports cimport raw
+from pgas_transports.copy_engine.layout cimport Layout
 
 from .endpoint cimport Endpoint
 from .engine cimport Engine
@@ -17,5 +18,5 @@ cdef class Target:
     cdef _memory(self, peer, id, key)
 
 cdef _check_span(peer, memory, offset, nbytes)
-cdef _layout(peer, memory, encoded)
+cdef Layout _layout(peer, memory, encoded)
 cdef _answer(Endpoint endpoint, bytes head, data, int stream)

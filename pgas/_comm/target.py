@@ -10,8 +10,9 @@ import numpy as np
 
 from pgas_transports import raw
 from pgas_transports.atomics import TYPES, Op
-from pgas_transports.copy_engine import Layout, Memory, decode
+from pgas_transports.copy_engine import Memory, decode
 from pgas_transports.copy_engine.arrays import opaque
+from pgas_transports.copy_engine.layout import Layout
 
 from . import wire
 from .endpoint import Endpoint
@@ -42,6 +43,7 @@ class Target:
         engine.handle(wire.GET, self._on_get)
         engine.handle(wire.GATHER, self._on_gather)
         engine.handle(wire.ATOMIC, self._on_atomic)
+        engine.handle(wire.ATOMIC_RUN, self._on_atomic)
         engine.handle(wire.BUNDLE, self._on_bundle)
         engine.handle(wire.PING, self._on_ping)
 
@@ -138,20 +140,25 @@ class Target:
             _answer(self._engine.endpoint(peer), answer, items.view(np.uint8).data, stream)
 
     def _on_atomic(self, peer: int, head: bytes, body: Payload | None = None) -> None:
-        _, id, key, op, code, fetch, count, size = _unpack_update(head)
+        kind, id, key, op, code, fetch, count, size = _unpack_update(head)
         memory = self._memory(peer, id, key)
         if memory is None:
             return
         payload = head[wire.UPDATE.size :] if body is None else body
-        middle = 8 * count + size
-        operands = None if op == _LOAD else payload[8 * count : middle]
+        front = _WORD if kind == wire.ATOMIC_RUN else _WORD * count
+        middle = front + size
+        operands = None if op == _LOAD else payload[front:middle]
         expected = payload[middle:] if op == _COMPARE_EXCHANGE else None
         try:
-            if middle > len(payload):
-                raise ValueError("it is cut short")
+            if middle > len(payload) or count > raw.size(memory) + len(payload):
+                raise ValueError("it is cut short, or too long")
             old = bytearray(count * raw.itemsize(TYPES[code])) if fetch else None
-            raw.atomic_each(memory, op, code, payload[: 8 * count], operands, expected, old)
-        except (ValueError, IndexError) as error:
+            if kind == wire.ATOMIC_RUN:
+                (offset,) = wire.WORD.unpack_from(payload)
+                raw.atomic(memory, offset, count, op, code, operands, expected, old)
+            else:
+                raw.atomic_each(memory, op, code, payload[:front], operands, expected, old)
+        except (ValueError, IndexError, OverflowError) as error:
             raise Malformed(f"an atomic operation from rank {peer} is invalid: {error}") from None
         if old is None:
             self._acknowledge(peer, head)

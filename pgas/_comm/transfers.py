@@ -21,10 +21,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgas_transports import raw
-from pgas_transports.copy_engine import Layout, Memory, Span, as_bytes, flat_read, flat_write
+from pgas_transports.copy_engine import Memory, Span, as_bytes, flat_read, flat_write
+from pgas_transports.copy_engine.layout import Layout
 
 from .._async.future import Completion
-from .._memory.space import Region
+from .._memory.region import Region
 from . import wire
 from .endpoint import Operation
 from .engine import Engine
@@ -120,11 +121,12 @@ class Transfer(Operation):
         return raw.is_dense(array) and raw.same_dtype(raw.dtype_of(array), self.dtype)
 
     def _pieces(self) -> Iterator[Layout]:
-        itemsize = raw.itemsize(self.dtype)
-        layout = self.layout or Span(self.offset, self.count, itemsize)
         if self.protocol == "pipeline":
-            return layout.split(max(FRAGMENT // itemsize, 1))
-        return iter([layout])
+            return self._whole().split(max(FRAGMENT // raw.itemsize(self.dtype), 1))
+        return iter([self._whole()])
+
+    def _whole(self) -> Layout:
+        return self.layout or Span(self.offset, self.count, raw.itemsize(self.dtype))
 
     def submit(self) -> None:
         if self.protocol == "direct":
@@ -406,21 +408,27 @@ class Atomic(Transfer):
 
     def apply(self, memory: Memory) -> Any:
         op, code = self.op, self.type_code
-        offsets = None if self.count == 1 else self._offsets()
+        offsets = None if self.layout is None else self.layout.offsets()
         lock = self.engine.lock  # Without compiled primitives, this is what makes it atomic.
         try:
             lock.acquire()
             if offsets is None:
-                raw.atomic(memory, self.offset, op, code, self.operands, self.expected, self.old)
+                raw.atomic(
+                    memory,
+                    self.offset,
+                    self.count,
+                    op,
+                    code,
+                    self.operands,
+                    self.expected,
+                    self.old,
+                )
             else:
                 raw.atomic_each(memory, op, code, offsets, self.operands, self.expected, self.old)
         finally:
             lock.release()
         self.endpoint.bytes_stored += self.nbytes
         return self._value()
-
-    def _offsets(self) -> Array:
-        return (self.layout or Span(self.offset, self.count, raw.itemsize(self.dtype))).offsets()
 
     def _value(self) -> Any:
         if self.scalar and self.old is not None:
@@ -448,12 +456,14 @@ class Atomic(Transfer):
     def _head(self) -> bytes:
         size = 0 if self.operands is None else raw.nbytes(self.operands)
         key, fetch = self.region.key, self.old is not None
-        return _pack_update(
-            wire.ATOMIC, self.id, key, self.op, self.type_code, fetch, self.count, size
-        )
+        kind = wire.ATOMIC_RUN if self.layout is None else wire.ATOMIC
+        return _pack_update(kind, self.id, key, self.op, self.type_code, fetch, self.count, size)
 
     def _payload(self) -> bytes:
-        payload = _pack_offset(self.offset) if self.count == 1 else raw.joined(b"", self._offsets())
+        if self.layout is None:
+            payload = _pack_offset(self.offset)
+        else:
+            payload = raw.joined(b"", self.layout.offsets())
         if self.operands is not None:
             payload = raw.joined(payload, self.operands)
         return payload if self.expected is None else raw.joined(payload, self.expected)

@@ -26,6 +26,8 @@ GET: Final = 3
 """FETCH, of contiguous bytes."""
 ATOMIC: Final = 4
 """UPDATE; the payload is int64 offsets, operands, and expected values."""
+ATOMIC_RUN: Final = 15
+"""The same with one offset, from which the elements are consecutive."""
 PING: Final = 5
 """ID. Its ACK shows that everything sent before it on lane 0 has been applied."""
 ACK: Final = 6
@@ -77,7 +79,7 @@ FETCH: Final = Struct("<BQIQBQQ")
 """kind, id, region, position in the result, lane to stream on plus 1 (or 0 for a copy on lane 0),
 offset, bytes"""
 UPDATE: Final = Struct("<BQIBB?QQ")
-"""kind, id, region, operation, type, whether to fetch, number of offsets, bytes of operands"""
+"""kind, id, region, operation, type, whether to fetch, number of elements, bytes of operands"""
 ANSWER: Final = Struct("<BQQ")
 """kind, id, position in the result"""
 LOCKING: Final = Struct("<BQIQII?")

@@ -13,6 +13,7 @@ from typing import Any
 from pgas_transports import __version__, atomics, interface
 
 from .. import _settings
+from .._comm import engine
 from .._comm.protocols import KEYS, Key, Row, Selector
 from .._settings import format_size
 
@@ -49,6 +50,7 @@ def _facts(settings: _settings.Settings) -> Facts:
             **{name: _version(name) for name in _LIBRARIES},
         },
         "c_extension": atomics.NATIVE,
+        "core": "interpreted" if engine.__file__.endswith(".py") else "compiled",
         "transports": {name: _transport(name) for name in interface.installed()},
         "settings": {
             option.name: {
@@ -118,6 +120,7 @@ def _lines(facts: Facts) -> Iterator[str]:
     for name, version in facts["versions"].items():
         yield f"  {name:<13} {version or 'not installed'}"
     yield f"  {'C extension':<13} {'built' if facts['c_extension'] else 'missing, so no shm'}"
+    yield f"  {'core':<13} {facts['core']}"
     yield "\nTransports"
     for name, one in facts["transports"].items():
         if one["available"]:

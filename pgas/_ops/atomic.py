@@ -13,13 +13,13 @@ from .._async.future import Future
 from .._comm import engine
 from .._comm.transfers import Array, Atomic
 from .._memory import operands
-from .._memory.pointer import GlobalView
+from .._memory.pointer import _Global
 from . import rma
 from .rma import Global
 
 T = TypeVar("T", covariant=True)
 
-_CODES = {dtype: code for code, dtype in enumerate(TYPES)}
+_TYPES = TYPES
 _LOAD, _COMPARE_EXCHANGE, _BIT_AND = Op.LOAD.value, Op.COMPARE_EXCHANGE.value, Op.BIT_AND.value
 _NO_RESULT = notifier.NO_RESULT
 _RESULT = notifier.RESULT
@@ -28,9 +28,10 @@ _RESULT = notifier.RESULT
 def checked_update(call: str, op: int, fetch: bool, p: Global, x: Any, expected: Any) -> Atomic:
     """`x` and `expected` are ignored where `op` has none."""
     operands.check_target(call, p)
-    dtype = p._dtype
-    code = _CODES.get(dtype)
-    if code is None:
+    target: _Global = p
+    dtype = target._dtype
+    code = _type_code(dtype)
+    if code < 0:
         raise TypeError(
             f"{call} cannot work on {dtype}; atomics need one of "
             f"{', '.join(map(str, TYPES))}, in native byte order"
@@ -38,27 +39,33 @@ def checked_update(call: str, op: int, fetch: bool, p: Global, x: Any, expected:
     if op >= _BIT_AND and dtype.kind == "f":
         raise TypeError(f"{call} needs integers, not {dtype}; cast the pointer to work on the bits")
     update: Atomic = Atomic.__new__(Atomic)
-    rma.aim(call, update, p, 1)
+    shape = rma.aim(call, update, target, 1)
     if not _is_aligned(update):
         raise ValueError(
             f"{call} needs elements aligned to {dtype.itemsize} bytes, but was given {p!r}"
         )
-    shape = p._shape if isinstance(p, GlobalView) else ()
+    update.scalar = shape is None
+    shape = shape or ()
     update.op, update.type_code = op, code
     update.operands = None if op == _LOAD else _operand(call, x, dtype, shape)
     update.expected = _operand(call, expected, dtype, shape) if op == _COMPARE_EXCHANGE else None
     update.old = raw.empty(shape, dtype) if fetch else None
-    update.scalar = not isinstance(p, GlobalView)
     update.in_order = True
     return update
 
 
+def _type_code(dtype: Any) -> int:
+    for code in range(len(_TYPES)):
+        if dtype is _TYPES[code]:
+            return code
+    return _TYPES.index(dtype) if dtype in _TYPES else -1
+
+
 def _is_aligned(update: Atomic) -> bool:
-    size, skew = raw.itemsize(update.dtype), update.region.key % 8
-    if update.layout is None:
-        return not (update.count and (update.offset + skew) % size)
-    # Only a field of a record has steps that are not whole elements.
-    return not ((update.layout.offsets() + skew) % size).any()
+    size = raw.itemsize(update.dtype)
+    if update.count and (update.offset + update.region.skew) % size:
+        return False
+    return update.layout is None or update.layout.is_spaced_by(size)
 
 
 def _operand(call: str, x: Any, dtype: Any, shape: tuple[int, ...]) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any, SupportsIndex, TypeVar, overload
 
 from numpy.typing import NDArray
@@ -16,7 +17,7 @@ from .._comm.engine import Engine
 from .._comm.transfers import Get, Put, Transfer
 from .._memory import operands
 from .._memory.elements import element_count
-from .._memory.pointer import GlobalPtr, GlobalView
+from .._memory.pointer import GlobalPtr, GlobalView, _Global
 
 Out = TypeVar("Out")
 Global = GlobalPtr | GlobalView
@@ -25,42 +26,46 @@ _NO_RESULT = notifier.NO_RESULT
 _RESULT = notifier.RESULT
 
 
-def aim(call: str, transfer: Transfer, target: Global, count: int) -> None:
-    """At all of a view, or `count` elements from a pointer."""
-    if isinstance(target, GlobalView):
-        view: GlobalView = target
-        transfer.aim_at(view._region, view._dtype, view._layout)
-    else:
-        pointer: GlobalPtr = target
+def aim(call: str, transfer: Transfer, target: _Global, count: int) -> tuple[int, ...] | None:
+    """At all of a view, whose shape it returns, or at `count` elements from a pointer."""
+    if isinstance(target, GlobalPtr):
+        pointer = target
         if count > pointer._count:
-            operands.span(call, pointer, count)
-        transfer.aim(pointer._region, pointer._dtype, pointer._offset, count)
+            raise operands.overrun(call, pointer, count)
+        transfer.aim(target._region, target._dtype, target._offset, count)
+        return None
+    view: GlobalView = target  # type: ignore[assignment]
+    if view._contiguous:
+        transfer.aim(view._region, view._dtype, view._offset, view._size)
+    else:
+        transfer.aim_at(view._region, view._dtype, view._get_layout())
+    return view._shape
 
 
 def checked_put(call: str, src: Any, dest: Global) -> Put:
     operands.check_target(call, dest)
-    source = operands.source(call, src, dest._dtype)
-    if isinstance(dest, GlobalView):
-        source = operands.broadcast(call, source, dest._shape)
+    target: _Global = dest
+    source = operands.source(call, src, target._dtype)
     put: Put = Put.__new__(Put)
-    aim(call, put, dest, raw.size(source))
-    put.source = source
+    shape = aim(call, put, target, raw.size(source))
+    put.source = source if shape is None else operands.broadcast(call, source, shape)
     return put
 
 
 def checked_get(call: str, src: Global, out: Any) -> Get:
     operands.check_target(call, src)
+    target: _Global = src
     get: Get = Get.__new__(Get)
     if out is None:
-        aim(call, get, src, 1)
-        array = raw.empty(src._shape, src._dtype) if isinstance(src, GlobalView) else None
+        shape = aim(call, get, target, 1)
+        array = None if shape is None else raw.empty(shape, target._dtype)
         return get.into(array, array)
-    array = operands.destination(call, out, src._dtype)
-    if isinstance(src, GlobalView) and not raw.has_shape(array, src._shape):
+    array = operands.destination(call, out, target._dtype)
+    shape = aim(call, get, target, raw.size(array))
+    if shape is not None and not raw.has_shape(array, shape):
         raise ValueError(
-            f"{call} cannot store a view of shape {src._shape} in an out of shape {array.shape}"
+            f"{call} cannot store a view of shape {shape} in an out of shape {array.shape}"
         )
-    aim(call, get, src, raw.size(array))
     return get.into(array, out)
 
 
@@ -118,21 +123,24 @@ def copy(
 
     Two pointers need `count`. A view gives it, and one view is broadcast to another.
     """
-    here = engine.opened("copy")
+    return _copy(engine.opened("copy"), src, dest, count, cx)
+
+
+def _copy(here: Engine, src: Global, dest: Global, count: SupportsIndex | None, cx: Any) -> Any:
     operands.check_target("copy", src)
     operands.check_target("copy", dest)
     elements = _copy_count(src, dest, count)
     get: Get = Get.__new__(Get)
     put: Put = Put.__new__(Put)
-    aim("copy", get, src, elements)
-    aim("copy", put, dest, elements)
+    if elements > sys.maxsize:
+        raise IndexError(f"copy of {elements} elements overruns any allocation")
+    shape, stretched = aim("copy", get, src, elements), aim("copy", put, dest, elements)
     alike = raw.same_dtype(get.dtype, put.dtype)
     if not alike:
         operands.source("copy", raw.empty(0, get.dtype), put.dtype)
     asked = notifier.checked("copy", cx)
     completion = notifier.completion_for("copy", asked, _NO_RESULT)
 
-    shape = src._shape if isinstance(src, GlobalView) else (elements,)
     memory = get.region.memory
     in_place = (
         alike
@@ -142,13 +150,13 @@ def copy(
         and here.endpoint(get.region.rank).is_clear()
         and here.endpoint(put.region.rank).is_clear()
     )
+    room = elements if shape is None else shape
     if in_place:
-        staged = raw.view(memory, get.offset, shape, None, get.dtype)
+        put.source = staged = raw.view(memory, get.offset, room, None, get.dtype)
     else:
-        staged = raw.empty(shape, get.dtype)
-    put.source = staged
-    if isinstance(src, GlobalView) and isinstance(dest, GlobalView):
-        put.source = operands.broadcast("copy", staged, dest._shape)
+        put.source = staged = raw.empty(room, get.dtype)
+    if shape is not None and stretched is not None:
+        put.source = operands.broadcast("copy", staged, stretched)
     if in_place:
         return initiator.start(here, put, asked, completion)
     return initiator.start_copy(here, get.into(staged, None), put, asked, completion)

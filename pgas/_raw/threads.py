@@ -1,12 +1,12 @@
-"""Locks, per-thread values and clocks."""
+"""Primitives for threads that wait: locks, per-thread values, clocks and awaits."""
 
 from __future__ import annotations
 
 import _thread
 import threading
 import time
-from collections.abc import Callable
-from typing import Generic, TypeVar
+from collections.abc import Callable, Generator
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -41,3 +41,9 @@ class PerThread(threading.local, Generic[T]):
 
 def run_signal_handlers() -> None:
     """For a compiled loop that may last. The interpreter does this by itself."""
+
+
+def returning(value: T) -> Generator[Any, None, T]:
+    """The iterator of an `await` that is over before it begins."""
+    return value
+    yield

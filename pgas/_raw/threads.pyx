@@ -3,6 +3,7 @@
 import threading
 
 from cpython.exc cimport PyErr_CheckSignals
+from cpython.object cimport PyTypeObject
 from cpython.pythread cimport (
     WAIT_LOCK,
     PyThread_acquire_lock,
@@ -16,6 +17,54 @@ cdef extern from "Python.h":
     ctypedef struct PyThreadState:
         uint64_t id
     PyThreadState *PyThreadState_Get()
+
+cdef extern from *:
+    """
+    /* Cython's own iterators end by raising, with a traceback, which costs more than a put. */
+    typedef struct { PyObject_HEAD PyObject *value; } Returning;
+
+    static PySendResult returning_send(PyObject *self, PyObject *sent, PyObject **result) {
+        *result = Py_NewRef(((Returning *)self)->value);
+        return PYGEN_RETURN;
+    }
+
+    static PyObject *returning_next(PyObject *self) {
+        PyObject *value = ((Returning *)self)->value;
+        /* Made here, because a value that is a tuple would be taken for its arguments. */
+        PyObject *stop = value == Py_None ? NULL : PyObject_CallOneArg(PyExc_StopIteration, value);
+        if (stop)
+            PyErr_SetObject(PyExc_StopIteration, stop);
+        Py_XDECREF(stop);
+        return NULL;
+    }
+
+    static void returning_dealloc(PyObject *self) {
+        Py_DECREF(((Returning *)self)->value);
+        PyObject_Free(self);
+    }
+
+    static PyTypeObject ReturningType = {
+        PyVarObject_HEAD_INIT(NULL, 0)
+        .tp_name = "pgas._raw.threads.Returning",
+        .tp_basicsize = sizeof(Returning),
+        .tp_dealloc = returning_dealloc,
+        .tp_iter = PyObject_SelfIter,
+        .tp_iternext = returning_next,
+        .tp_as_async = &(PyAsyncMethods){.am_send = returning_send},
+    };
+
+    static PyObject *returning_new(PyObject *value) {
+        Returning *made = PyObject_New(Returning, &ReturningType);
+        if (made)
+            made->value = Py_NewRef(value);
+        return (PyObject *)made;
+    }
+    """
+    PyTypeObject ReturningType
+    int PyType_Ready(PyTypeObject *kind) except -1
+    object returning_new(object value)
+
+PyType_Ready(&ReturningType)
 
 
 cdef inline double _read(int clock) noexcept:
@@ -34,6 +83,10 @@ cpdef double coarse_now() noexcept:
 
 cpdef run_signal_handlers():
     PyErr_CheckSignals()
+
+
+cpdef returning(value):
+    return returning_new(value)
 
 
 cdef class Lock:

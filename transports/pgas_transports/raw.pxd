@@ -49,5 +49,8 @@ cpdef array_from(data, Py_ssize_t start, shape, dtype)
 cpdef uint64_t load_acquire(memory, Py_ssize_t offset) except? 0xFFFFFFFFFFFFFFFF
 cpdef store_release(memory, Py_ssize_t offset, uint64_t value)
 cpdef fence()
-cpdef atomic(memory, Py_ssize_t offset, Py_ssize_t op, Py_ssize_t type_code, operand, expected, old)
+cpdef atomic(
+    memory, Py_ssize_t offset, Py_ssize_t count, Py_ssize_t op, Py_ssize_t type_code, operands,
+    expected, old,
+)
 cpdef atomic_each(memory, Py_ssize_t op, Py_ssize_t type_code, offsets, operands, expected, old)

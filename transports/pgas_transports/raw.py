@@ -254,14 +254,18 @@ _COMBINE: tuple[Callable[[Any, Any], Any], ...] = (
 def atomic(
     memory: Buffer,
     offset: int,
+    count: int,
     op: int,
     type_code: int,
-    operand: Buffer | None,
+    operands: Buffer | None,
     expected: Buffer | None,
     old: Buffer | None,
 ) -> None:
-    """As `atomic_each`, on the one element at `offset`."""
-    atomic_each(memory, op, type_code, np.array(offset, np.int64), operand, expected, old)
+    """As `atomic_each`, on `count` consecutive elements, from inputs that lie outside `memory`."""
+    size = TYPES[type_code % len(TYPES)].itemsize
+    _part(memory, offset, count * size)
+    offsets = np.arange(offset, offset + count * size, size, np.int64)
+    atomic_each(memory, op, type_code, offsets, operands, expected, old)
 
 
 def atomic_each(

@@ -11,7 +11,9 @@ cdef class Layout:
     cpdef write(self, memory, src)
     cpdef read(self, memory, out)
     cpdef offsets(self)
+    cpdef bint is_spaced_by(self, Py_ssize_t size) except -1
     cpdef bytes encode(self)
+    cdef bint _steps_are(self, Py_ssize_t size) except -1
     cdef _store(self, memory, src)
     cdef _load(self, memory, out)
     cdef _offsets(self)
@@ -27,6 +29,7 @@ cdef class Strided(Layout):
 
     @cython.locals(axis=Py_ssize_t, length=Py_ssize_t, stride=Py_ssize_t)
     cdef _measure(self)
+    cdef bint _steps_are(self, Py_ssize_t size) except -1
     cdef _store(self, memory, src)
     cdef _load(self, memory, out)
     cdef _offsets(self)
@@ -37,6 +40,7 @@ cdef class Indexed(Layout):
     cdef readonly object indices
     cdef readonly Py_ssize_t base, step, run, top
 
+    cdef bint _steps_are(self, Py_ssize_t size) except -1
     cdef _store(self, memory, src)
     cdef _load(self, memory, out)
     cdef _offsets(self)

@@ -78,6 +78,10 @@ class Layout:
             return scattered.grid(self.offset, (self.size,), (self.itemsize,))
         return self._offsets()
 
+    def is_spaced_by(self, size: int) -> bool:
+        """Whether all items are a multiple of `size` bytes apart, if `itemsize` is one."""
+        return self._steps_are(size) or not ((self.offsets() - self.offset) % size).any()
+
     def encode(self) -> bytes:
         """The wire form, for `decode`."""
         if self.contiguous:
@@ -90,6 +94,9 @@ class Layout:
     def __repr__(self) -> str:
         items = f"{self.size} {self.itemsize}-byte items"
         return f"<{type(self).__name__} of {items} in [{self.low}, {self.high})>"
+
+    def _steps_are(self, size: int) -> bool:
+        return False
 
     def _store(self, memory: Memory, src: Array) -> None:
         raise NotImplementedError
@@ -152,6 +159,9 @@ class Strided(Layout):
         if not self.size:
             self.low, self.high, self.contiguous = self.offset, self.offset, True
 
+    def _steps_are(self, size: int) -> bool:
+        return not [stride for stride in self.strides if stride % size]
+
     def _store(self, memory: Memory, src: Array) -> None:
         raw.store_strided(memory, self.offset, self.shape, self.strides, src)
 
@@ -206,6 +216,9 @@ class Indexed(Layout):
             self.contiguous = self.size == self.run or (
                 row % self.step == 0 and scattered.rises_by(indices, row // self.step)
             )
+
+    def _steps_are(self, size: int) -> bool:
+        return not self.step % size
 
     def _store(self, memory: Memory, src: Array) -> None:
         scattered.scatter(memory, self.base, self.indices, self.step, self.top, src)

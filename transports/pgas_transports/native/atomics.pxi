@@ -99,17 +99,26 @@ cdef protected(buffer, Block *block, Block *memory, Block *old):
     return buffer
 
 
-cpdef atomic(memory, Py_ssize_t offset, Py_ssize_t op, Py_ssize_t type_code, operand, expected, old):
-    cdef Block block, value, wanted, result
-    cdef Py_ssize_t size = word_size(op, type_code)
+cpdef atomic(
+    memory, Py_ssize_t offset, Py_ssize_t count, Py_ssize_t op, Py_ssize_t type_code, operands,
+    expected, old,
+):
+    cdef Block block, values, wanted, results
+    cdef Py_ssize_t i, size = word_size(op, type_code)
     memory = pin(memory, &block, True)
-    old = pin_old(old, &result, 1, size)
-    operand = pin_input("operands", operand, &value, op != PGAS_LOAD, 1, size)
-    expected = pin_input("expected", expected, &wanted, op == PGAS_COMPARE_EXCHANGE, 1, size)
-    cdef char *word = locate_word(&block, offset, size)
-    write_bits(&result, 0, size, pgas_atomic_apply(
-        word, op, type_code, read_bits(&value, 0, size), read_bits(&wanted, 0, size)
-    ))
+    if not 0 <= count <= block.size:
+        raise ValueError(f"{count} elements are outside a memory of {block.size} bytes")
+    old = pin_old(old, &results, count, size)
+    operands = pin_input("operands", operands, &values, op != PGAS_LOAD, count, size)
+    expected = pin_input("expected", expected, &wanted, op == PGAS_COMPARE_EXCHANGE, count, size)
+    cdef char *first = locate(&block, offset, count * size)
+    if count:
+        locate_word(&block, offset, size)
+    for i in range(count):
+        write_bits(&results, i, size, pgas_atomic_apply(
+            first + i * size, op, type_code,
+            read_bits(&values, i, size), read_bits(&wanted, i, size),
+        ))
 
 
 cpdef atomic_each(memory, Py_ssize_t op, Py_ssize_t type_code, offsets, operands, expected, old):
