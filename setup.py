@@ -46,6 +46,7 @@ def compiled() -> list[Extension]:
         include_path=[".", "transports"],
         nthreads=CORES,
         quiet=True,
+        cache=os.environ.get("CYTHON_CACHE_DIR"),
         # Annotations are for mypy: as C types, they would refuse arguments before our checks do.
         compiler_directives={
             "language_level": 3,

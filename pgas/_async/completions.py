@@ -18,15 +18,13 @@ EVENT_NAMES = {SOURCE: "source", OPERATION: "operation", REMOTE: "remote"}
 class Request:
     """One way to hear of one event."""
 
-    def __init__(self, event: int, means: str, eager: bool, target: Any) -> None:
-        self.event = event
-        self.means = means
-        self.eager = eager
-        self.target = target
-        """A promise; an LPC's persona and function; or an RPC's function and arguments."""
-        self.is_future = means == "future"
-        self.is_promise = means == "promise"
-        self.is_lpc = means == "lpc"
+    event: int
+    means: str
+    eager: bool
+    target: Any
+    """A promise; an LPC's persona and function; or an RPC's function and arguments."""
+    is_future: bool
+    is_promise: bool
 
     def __repr__(self) -> str:
         method = f"as_{'eager_' if self.eager else ''}{self.means}"
@@ -45,6 +43,7 @@ class Completions:
     _remote: tuple[tuple[Callable[..., object], tuple[Any, ...]], ...]
     """The function and arguments of each remote completion."""
     _events: int
+    _eager: bool
     _buffered: bool
     _blocking: bool
     """Whether the source must be free when the call returns. `_buffered` implies it."""
@@ -64,20 +63,24 @@ def _joined(first: Completions, second: Completions) -> Completions:
     cx._listeners = first._listeners + second._listeners
     cx._remote = first._remote + second._remote
     cx._events = first._events | second._events
+    cx._eager = first._eager or second._eager
     cx._buffered = first._buffered or second._buffered
     cx._blocking = first._blocking or second._blocking
     return cx
 
 
 def _one(event: int, means: str, eager: bool, target: Any) -> Completions:
-    request = Request(event, means, eager, target)
+    request: Request = Request.__new__(Request)
+    request.event, request.means, request.eager, request.target = event, means, eager, target
+    request.is_future, request.is_promise = means == "future", means == "promise"
     cx: Completions = Completions.__new__(Completions)
     cx._requests = (request,)
     cx._buffered = means == "buffered"
     cx._blocking = cx._buffered or means == "blocking"
-    cx._listeners = () if cx._blocking or event == REMOTE else cx._requests
-    cx._remote = (target,) if event == REMOTE else ()
+    cx._listeners = () if cx._blocking or means == "rpc" else cx._requests
+    cx._remote = (target,) if means == "rpc" else ()
     cx._events = event
+    cx._eager = eager
     return cx
 
 

@@ -48,5 +48,11 @@ cdef class Future(Completion):
 cpdef Future pending(Persona owner, call)
 cpdef Future deferred(value)
 cpdef announce(Future future)
-cdef Future _apply(Future chained, fn, Future source)
+@cython.locals(inner=Future)
 cpdef Future call_into(Future future, fn, tuple args)
+
+@cython.final
+cdef class _Then:
+    cdef object fn
+    cdef Future chained
+    cdef Future _apply(self, Future source)

@@ -171,11 +171,12 @@ class Future(Completion, Generic[T]):
         thread = persona.this_thread()
         observer = job.current().observer
         span = None if observer is None else observer.begin("wait", "await")
-        if not self._wait_briefly(thread):
-            return waiting.finish_waiting(thread, self, span).__await__()
+        over = self._wait_briefly(thread)
+        if not over or self._failure is not None:
+            return waiting.finish_waiting(thread, self, span, over).__await__()
         if observer is not None:
             observer.end(span)
-        return threads.returning(self._outcome())
+        return threads.returning(self._value)
 
     def _wait_briefly(self, thread: ThreadState) -> bool:
         """The part of an `await` that needs no trio. Returns whether the await is over."""
@@ -234,11 +235,7 @@ class Future(Completion, Generic[T]):
         """A future of `fn(value)`, flattened if that is a future. A failure skips `fn`."""
         persona.require_callable("then", fn)
         chained = pending(self._persona, "then")
-
-        def step(source: Any) -> Future[Any]:
-            return _apply(chained, fn, source)
-
-        self._when_ready(step)
+        self._when_ready(_Then(chained, fn))
         return chained
 
     # Callbacks.
@@ -299,10 +296,10 @@ class Future(Completion, Generic[T]):
     def _done(self, value: Any = None, in_call: bool = False) -> None:
         # Without callbacks this takes no queue entry, so a future that was dropped is freed now.
         self._show_end()
-        if not self._callbacks:
+        if self._callbacks is None:
             self._value = value
             self._due = self._persona._tick + 1
-            if not self._callbacks:  # Still none: see `_watch`.
+            if self._callbacks is None:  # Still none: see `_watch`.
                 self._persona._ask_for_pass()
                 return
         self._persona._post(self._succeed, value)
@@ -341,7 +338,7 @@ def make_future(value: Any = None) -> Future[Any]:
 
 def announce(future: Future[Any] | None) -> None:
     """Run the callbacks of `future` if it is ready, and of those that they make ready."""
-    if future is None or not future._callbacks:
+    if future is None or future._callbacks is None:
         return
     stack = [future]
     while stack:
@@ -362,10 +359,18 @@ def _call_back(due: tuple[Future[Any], Callback]) -> None:
     announce(due[1](due[0]))
 
 
-def _apply(chained: Future[Any], fn: Callable[[Any], Any], source: Future[Any]) -> Future[Any]:
-    if source._failure is not None:
-        return chained._copy(source)
-    return call_into(chained, fn, (source._value,))
+class _Then:
+    def __init__(self, chained: Future[Any], fn: Callable[[Any], Any]) -> None:
+        self.chained = chained
+        self.fn = fn
+
+    def __call__(self, source: Future[Any]) -> Future[Any]:
+        return self._apply(source)
+
+    def _apply(self, source: Future[Any]) -> Future[Any]:
+        if source._failure is not None:
+            return self.chained._copy(source)
+        return call_into(self.chained, self.fn, (source._value,))
 
 
 def call_into(future: Future[Any], fn: Callable[..., Any], args: tuple[Any, ...]) -> Future[Any]:
@@ -380,7 +385,8 @@ def call_into(future: Future[Any], fn: Callable[..., Any], args: tuple[Any, ...]
         thread.in_callback = was_in_callback
     if not isinstance(value, Future):
         return future._set(value)
-    return future if value._watch(future._copy) else future._copy(value)
+    inner = value
+    return future if inner._watch(future._copy) else future._copy(inner)
 
 
 def run_on(server: Persona, fn: Callable[..., Any], args: tuple[Any, ...]) -> Future[Any]:

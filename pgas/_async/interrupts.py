@@ -7,6 +7,7 @@ hold the interrupt until a checkpoint, which a loop of puts need never reach.
 from __future__ import annotations
 
 import _thread
+import os
 import signal
 import threading
 from collections.abc import Callable
@@ -14,10 +15,14 @@ from time import monotonic
 from types import FrameType
 from typing import Any
 
+import outcome
+import trio
+
 from .._frames import LIBRARY
 from . import job
 from .persona import this_thread
 
+_TRIO = tuple(os.path.dirname(package.__file__ or "") + os.sep for package in (trio, outcome))
 _LONGEST_HOLD = 1.0
 _BETWEEN_STEPS = frozenset({"block", "sleep"})
 """The library's functions that only wait, and so may be interrupted anywhere."""
@@ -61,4 +66,6 @@ def _is_in_a_step(frame: FrameType | None) -> bool:
     if frame is None:
         return False
     code = frame.f_code
+    if code.co_filename.startswith(_TRIO):  # Outside a callback, trio looks after itself.
+        return this_thread().in_callback
     return code.co_filename.startswith(LIBRARY) and code.co_name not in _BETWEEN_STEPS

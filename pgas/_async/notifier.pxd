@@ -5,22 +5,22 @@ from .completions cimport Completions, Request
 from .future cimport Completion, Future
 from .promise cimport Promise
 
-cdef int _SOURCE, _OPERATION
+cdef int _NO_RESULT, _RESULT, _RESULT_UNLESS_NONE, _SOURCE, _OPERATION
 cdef Completions _DEFAULT
 
 @cython.locals(asked=Completions, request=Request)
 cpdef Completions checked(call, cx, int lacks=*)
 
 @cython.locals(notifier=Notifier)
-cpdef Completion completion_for(call, Completions cx, yields)
+cpdef Completion completion_for(call, Completions cx, int yields)
 
 cpdef wait_for_source(Completions cx, Completion completion)
 
 cdef class Notifier(Completion):
     cdef tuple _listeners
     cdef list _targets
-    cdef object _yields
-    cdef bint _source_free
+    cdef int _yields
+    cdef bint _eager, _source_free
 
     @cython.locals(request=Request, promise=Promise, claimed=tuple)
     cdef _check_promises(self)

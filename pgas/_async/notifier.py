@@ -19,6 +19,7 @@ NO_RESULT = 0
 RESULT = 1
 RESULT_UNLESS_NONE = 2
 
+_NO_RESULT, _RESULT, _RESULT_UNLESS_NONE = NO_RESULT, RESULT, RESULT_UNLESS_NONE  # As C integers.
 _SOURCE = completions.SOURCE
 _OPERATION = completions.OPERATION
 _DEFAULT = completions.operation_cx.as_future()
@@ -52,6 +53,7 @@ def completion_for(call: str, cx: Completions, yields: int) -> Completion:
     notifier._persona = owner
     notifier._call = call
     notifier._listeners = cx._listeners
+    notifier._eager = cx._eager
     notifier._yields = yields
     notifier._source_free = False
     notifier._check_promises()
@@ -70,6 +72,7 @@ class Notifier(Completion):
     _listeners: tuple[Request, ...]
     _targets: list[Any]
     """Each listener's future, promise or LPC; `None` once it has been told."""
+    _eager: bool
     _yields: int
     _source_free: bool
 
@@ -79,7 +82,7 @@ class Notifier(Completion):
             if request.is_promise:
                 promise: Promise[Any] = request.target
                 promise._check_open(self._call)
-                if request.event == _OPERATION and self._yields == RESULT:
+                if request.event == _OPERATION and self._yields == _RESULT:
                     promise._check_no_result(self._call)
                     if promise in claimed:
                         raise ValueError(f"{self._call} would give one promise its result twice")
@@ -96,7 +99,7 @@ class Notifier(Completion):
             elif request.is_promise:
                 promise: Promise[Any] = target
                 promise._add(self._call, 1)
-                if request.event == _OPERATION and self._yields == RESULT:
+                if request.event == _OPERATION and self._yields == _RESULT:
                     promise._has_result = True
             self._targets.append(target)
         self._show_start()
@@ -108,7 +111,7 @@ class Notifier(Completion):
     def _source_done(self, in_call: bool = False) -> None:
         if not self._source_free:
             self._source_free = True
-            if in_call:
+            if in_call and self._eager:
                 self._notify(_SOURCE, None, True)
             if self._is_owed(_SOURCE):
                 self._persona._post(self._notify_source, None)
@@ -116,7 +119,7 @@ class Notifier(Completion):
     def _done(self, value: Any = None, in_call: bool = False) -> None:
         self._source_free = True
         self._show_end()
-        if in_call:
+        if in_call and self._eager:
             self._notify(_SOURCE, None, True)
             # No source event may follow the operation's, so a deferred one defers that too.
             if not self._is_owed(_SOURCE):
@@ -132,7 +135,7 @@ class Notifier(Completion):
         if request.is_future:
             waiter: Future[Any] = self._targets[0]
             waiter._done(value)
-        elif request.is_promise and self._yields == NO_RESULT:
+        elif request.is_promise and self._yields == _NO_RESULT:
             promise: Promise[Any] = self._targets[0]
             promise._remove_later(self._persona)
         else:
@@ -189,8 +192,8 @@ class Notifier(Completion):
                 target[0]._post(target[1], value)
 
     def _fulfil(self, promise: Promise[Any], value: Any) -> None:
-        if value is not None and self._yields != NO_RESULT:
-            if self._yields == RESULT_UNLESS_NONE:
+        if value is not None and self._yields != _NO_RESULT:
+            if self._yields == _RESULT_UNLESS_NONE:
                 try:
                     promise._check_no_result(self._call)
                 except ValueError as error:

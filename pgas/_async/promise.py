@@ -33,17 +33,19 @@ class _Debt:
     so that a flood of operations takes no memory.
     """
 
-    def __init__(self, promise: Promise[Any], owner: Persona) -> None:
-        self.promise = promise
-        self.owner = owner
-        self.tick = owner._tick
-        self.count = 0
+    promise: Promise[Any]
+    owner: Persona
+    tick: int
+    count: int
 
 
 def _settle(debt: _Debt) -> None:
-    with _counting:
+    try:
+        _counting.acquire()
         if debt.promise._debt is debt:
             debt.promise._debt = None
+    finally:
+        _counting.release()
     debt.promise._remove("as_promise", debt.count)
 
 
@@ -131,7 +133,8 @@ One promise can follow any number of operations, through `operation_cx.as_promis
             _counting.acquire()
             debt = self._debt
             if debt is None or debt.owner is not owner or debt.tick != owner._tick:
-                debt = self._debt = _Debt(self, owner)
+                debt = self._debt = _Debt.__new__(_Debt)
+                debt.promise, debt.owner, debt.tick, debt.count = self, owner, owner._tick, 0
                 owner._post(_settle, debt)
             debt.count += 1
         finally:
@@ -173,7 +176,7 @@ One promise can follow any number of operations, through `operation_cx.as_promis
 
 def _count(call: str, n: Any) -> int:
     try:
-        count = operator.index(n)
+        count = n if type(n) is int else operator.index(n)
     except TypeError:
         raise TypeError(f"{call} needs a whole number of dependencies, not {n!r}") from None
     if count < 0:

@@ -131,16 +131,11 @@ class ProgressTask:
         finally:
             future._unwatch(wake)
 
-    @enable_ki_protection
     def _wake(self, task: Task, future: Future[Any]) -> None:
-        thread = self.thread
-        if this_thread() is not thread:
-            thread.home._post(partial(self._wake, task), future)
+        if this_thread() is not self.thread:
+            self.thread.home._post(partial(self._wake, task), future)
         elif self.parked.get(task) is future:
-            # Ctrl-C is raised at once in a callback, even in trio's code, and would lose the task.
-            was_in_callback, thread.in_callback = thread.in_callback, False
             self.unpark(task)
-            thread.in_callback = was_in_callback
 
     @enable_ki_protection
     async def nap(self, seconds: float) -> bool:
@@ -243,11 +238,14 @@ async def _ends_up_alone(thread: ThreadState) -> bool:
     return False
 
 
-async def finish_waiting(thread: ThreadState, future: Future[T], span: Span | None) -> T:
-    """The rest of an `await`, once a brief spin has not been enough."""
+async def finish_waiting(
+    thread: ThreadState, future: Future[T], span: Span | None, over: bool
+) -> T:
+    """The rest of an `await`, unless a brief spin gave it a value. It may be `over`."""
     observer = job.current().observer
     try:
-        await _wait_for(thread, future)
+        if not over:
+            await _wait_for(thread, future)
     finally:
         if observer is not None:
             observer.end(span)

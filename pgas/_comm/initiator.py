@@ -50,7 +50,7 @@ def _prepare(engine: Engine, transfer: Transfer, cx: Completions, completion: Co
     transfer.remote = ()
     if cx._remote:
         client = engine.rpc_client
-        transfer.remote = [client.prepare("as_rpc", fn, args) for fn, args in cx._remote]
+        transfer.remote = tuple([client.prepare("as_rpc", fn, args) for fn, args in cx._remote])
         for call in transfer.remote:
             client.charge(transfer.endpoint, call)
 

@@ -117,7 +117,7 @@ class Lock:
         # Until its ticket shows, the slot claims the earliest that it could get. So it holds back
         # whoever might be behind it, and nobody who is surely ahead.
         self._set(self._load(0) << 3 | _CHOOSING | self._exclusive)
-        raw.atomic(self._memory, self._offset, _ADD, _UINT64, _ONE, None, self._locks.ticket)
+        raw.atomic(self._memory, self._offset, 1, _ADD, _UINT64, _ONE, None, self._locks.ticket)
         self._set(raw.load_acquire(self._locks.ticket, 0) << 3 | _WAITING | self._exclusive)
         self._pass_on(True)
         if self._joining:

@@ -13,7 +13,8 @@ cdef Py_ssize_t _FRAGMENTS_IN_FLIGHT, _MOST_STAGED, _OPERATION_COST, _INLINE
 cdef class Transfer(Operation):
     cdef public Region region
     cdef public Layout layout
-    cdef public object dtype, remote
+    cdef public object dtype
+    cdef public tuple remote
     cdef public Py_ssize_t offset, count, nbytes
     cdef public Engine engine
     cdef public Completion completion

@@ -14,7 +14,7 @@ weak fence sound. From `submit` on, methods run under the engine's lock.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -58,7 +58,7 @@ class Transfer(Operation):
 
     engine: Engine
     completion: Completion
-    remote: Sequence[Any]
+    remote: tuple[Any, ...]
     """The calls of its remote completions that have yet to be sent."""
     protocol: Name
     bundled: bool

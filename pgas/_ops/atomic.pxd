@@ -10,7 +10,7 @@ from . cimport rma
 
 cdef tuple _TYPES
 cdef int _LOAD, _COMPARE_EXCHANGE, _BIT_AND
-cdef object _NO_RESULT, _RESULT
+cdef int _NO_RESULT, _RESULT
 
 @cython.locals(update=Atomic, target=_Global, code=int, shape=tuple)
 cpdef Atomic checked_update(call, int op, bint fetch, p, x, expected)

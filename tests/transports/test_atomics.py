@@ -99,7 +99,7 @@ def test_one_element_is_updated_as_a_batch_of_one_is(form):
         values, code = corners(dtype), TYPES.index(dtype)
         inputs = values[3:4] if op else None, values[2].tobytes() if op == 3 else None
         one, batch, old = values.copy(), values.copy(), np.zeros((), dtype)
-        form.atomic(one, 2 * dtype.itemsize, op, code, *inputs, old)
+        form.atomic(one, 2 * dtype.itemsize, 1, op, code, *inputs, old)
         form.atomic_each(batch, op, code, offsets(2 * dtype.itemsize), *inputs, None)
         assert (one.tobytes(), old) == (batch.tobytes(), values[2])
 
