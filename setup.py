@@ -13,6 +13,8 @@ from Cython.Build import cythonize
 from setuptools import Extension, find_packages, setup
 
 NATIVE = "transports/pgas_transports/native"
+SHARED = "pgas_transports._cython"
+"""Holds the part of Cython's runtime that each module would otherwise compile for itself."""
 CORES = len(os.sched_getaffinity(0))
 
 
@@ -22,17 +24,21 @@ def extension(name: str, sources: list[str]) -> Extension:
         sources,
         depends=sorted(glob(f"{NATIVE}/*.h")),
         include_dirs=[NATIVE, numpy.get_include()],
-        define_macros=[
-            ("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION"),
-            ("CYTHON_USE_TYPE_SPECS", "1"),  # Lets a class name `pgas` as its module.
+        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
+        extra_compile_args=[
+            "-O2",
+            "-g0",
+            "-fno-plt",
+            "-Wno-array-bounds",
+            "-Wno-unused-function",
+            "-fvisibility=hidden",
         ],
-        extra_compile_args=["-O2", "-g0", "-Wno-array-bounds", "-fvisibility=hidden"],
         optional=True,  # Without a compiler, pgas still runs, over TCP.
     )
 
 
 def compiled() -> list[Extension]:
-    modules = []
+    modules = [extension(SHARED, [])]
     for root in ("pgas", "transports/pgas_transports"):
         for types in sorted(Path(root).rglob("*.pxd")):
             primitives = types.with_suffix(".pyx")
@@ -44,6 +50,7 @@ def compiled() -> list[Extension]:
         modules,
         build_dir="build/cython",
         include_path=[".", "transports"],
+        shared_utility_qualified_name=SHARED,
         nthreads=CORES,
         quiet=True,
         cache=os.environ.get("CYTHON_CACHE_DIR"),

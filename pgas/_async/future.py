@@ -10,6 +10,7 @@ from typing import Any, NoReturn, TypeVar, overload
 from .._errors import ProgressError
 from .._generic import Generic
 from .._raw import threads
+from .._raw.classes import publish
 from . import job, passes, persona, waiting
 from .passes import Condition
 from .persona import Persona, ThreadState
@@ -311,6 +312,9 @@ class Future(Completion, Generic[T]):
     def _fail(self, error: BaseException) -> None:
         self._show_end()
         announce(self._set(None, Failure(error)))
+
+
+publish(Future)
 
 
 def pending(owner: Persona, call: str) -> Future[Any]:

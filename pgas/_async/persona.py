@@ -10,6 +10,7 @@ from inspect import iscoroutinefunction
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from .._errors import ProgressError
+from .._raw.classes import publish
 from .._raw.threads import PerThread
 from . import job
 
@@ -88,6 +89,9 @@ class Persona:
         thread = self._thread
         if thread is not None and thread.listeners:
             thread.wake()
+
+
+publish(Persona)
 
 
 class ThreadState:

@@ -7,6 +7,7 @@ from typing import Any, NoReturn, TypeVar
 
 from .._generic import Generic
 from .._raw import threads
+from .._raw.classes import publish
 from . import future, persona
 from .future import Failure, Future
 from .persona import Persona
@@ -172,6 +173,9 @@ One promise can follow any number of operations, through `operation_cx.as_promis
                 f"{call} would give a promise its second result, but it holds only one; "
                 "use futures and when_all, or receive the data with out="
             )
+
+
+publish(Promise)
 
 
 def _count(call: str, n: Any) -> int:

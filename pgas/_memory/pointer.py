@@ -18,6 +18,7 @@ from pgas_transports.copy_engine import Memory, scattered
 from pgas_transports.copy_engine.layout import Layout, Span, Strided
 
 from .._async.job import current
+from .._raw.classes import publish
 from . import selection
 from .allocator import Allocation
 from .elements import element_type
@@ -425,6 +426,10 @@ def _memory(region: Region) -> Memory:
     )
 
 
-# Otherwise `__getitem__` would make them iterable. A compiled class cannot say so in its body.
-_Global.__iter__ = None  # type: ignore[attr-defined]
-GlobalPtr.null = make_pointer(Region(0, -1, 0, live=False), 0, np.dtype(np.float64), (0, 0, 0))
+# Otherwise `__getitem__` would make them iterable.
+publish(GlobalView, __iter__=None)
+publish(
+    GlobalPtr,
+    __iter__=None,
+    null=make_pointer(Region(0, -1, 0, live=False), 0, np.dtype(np.float64), (0, 0, 0)),
+)

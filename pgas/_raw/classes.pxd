@@ -1,0 +1,1 @@
+# classes.py says what it does.
