@@ -1,6 +1,7 @@
 # Sourced by the scripts beside it. Leaves the shell in $scratch/source, a copy of the working tree
 # with nothing built, and removes $scratch on exit.
 checkout=$(cd "$(dirname "$0")/.." && pwd)
+. "$checkout/.ci/caches.sh"
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 trap 'exit 1' HUP INT TERM

@@ -6,7 +6,8 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
-from inspect import iscoroutinefunction
+from inspect import CO_COROUTINE, iscoroutinefunction
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from .._errors import ProgressError
@@ -177,10 +178,19 @@ def require_callable(call: str, fn: object) -> None:
 
 def require_plain_function(call: str, fn: object) -> None:
     require_callable(call, fn)
-    if iscoroutinefunction(fn):
+    if is_async(fn):
         raise TypeError(
             f"{call} needs a plain function, since nothing would await the async function {fn!r}"
         )
+
+
+def is_async(fn: Any) -> bool:
+    """As `inspect` says, which takes longer than a put."""
+    if type(fn) is MethodType:
+        fn = fn.__func__
+    if type(fn) is FunctionType:
+        return bool(fn.__code__.co_flags & CO_COROUTINE)
+    return type(fn) is not BuiltinFunctionType and iscoroutinefunction(fn)
 
 
 def master_persona() -> Persona:

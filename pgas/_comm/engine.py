@@ -78,6 +78,9 @@ class Engine(Poller):
     def when_flushed(self, endpoints: Iterable[Endpoint], callback: Callable[[], None]) -> None:
         """Call `callback` once what is now pending at `endpoints` is complete. Needs the lock."""
         flushing = list(endpoints)
+        if len(flushing) == 1:
+            flushing[0].when_flushed(callback)
+            return
         left = len(flushing) + 1
 
         def one_less() -> None:

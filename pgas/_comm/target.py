@@ -10,7 +10,7 @@ import numpy as np
 
 from pgas_transports import raw
 from pgas_transports.atomics import TYPES, Op
-from pgas_transports.copy_engine import Memory, decode
+from pgas_transports.copy_engine import Memory, as_bytes, decode
 from pgas_transports.copy_engine.arrays import opaque
 from pgas_transports.copy_engine.layout import Layout
 
@@ -111,8 +111,11 @@ class Target:
             layout, start = _layout(peer, memory, payload[:size]), wire.padded(size)
             if len(payload) - start != layout.nbytes:
                 raise Malformed(f"rank {peer} sent {len(payload) - start} bytes for {layout}")
-            items = np.frombuffer(payload, opaque(layout.itemsize), layout.size, start)
-            layout.write(memory, items)
+            item = opaque(layout.itemsize)
+            if body is None:
+                layout.write(memory, raw.array_from(payload, start, layout.size, item))
+            else:
+                layout.write(memory, raw.view(body, start, layout.size, None, item))
             self._acknowledge(peer, head)
 
     def _on_get(self, peer: int, head: bytes, body: Payload | None = None) -> None:
@@ -137,7 +140,8 @@ class Target:
             items = raw.empty(layout.size, opaque(layout.itemsize))
             layout.read(memory, items)
             answer = _pack_answer(wire.DATA, id, position)
-            _answer(self._engine.endpoint(peer), answer, items.view(np.uint8).data, stream)
+            data = raw.joined(b"", items) if layout.nbytes <= _INLINE else as_bytes(items)
+            _answer(self._engine.endpoint(peer), answer, data, stream)
 
     def _on_atomic(self, peer: int, head: bytes, body: Payload | None = None) -> None:
         kind, id, key, op, code, fetch, count, size = _unpack_update(head)

@@ -21,7 +21,7 @@ cdef class Epoch(Completion):
     cdef dict _epochs
     cdef list _ranks, _locks
     cdef Py_ssize_t _first, _stop, _unasked
-    cdef bint _exclusive
+    cdef bint _exclusive, _may_release, _drained
     cdef readonly int assume
     cdef readonly bint open
     cdef public tuple attached
@@ -39,6 +39,7 @@ cdef class Epoch(Completion):
     cdef _release(self)
     @cython.locals(lock=Lock, member=Py_ssize_t)
     cdef _look_for_rivals(self)
+    cdef Future _drain(self)
     cdef _close(self, error)
     cdef _barrier_unless(self, int promises)
     cdef list _unfinished(self)

@@ -52,9 +52,11 @@ class Epoch(Completion):
     _first: int
     _stop: int
     _exclusive: bool
+    _may_release: bool
+    _drained: bool
 
     def _set_up(self, call: str, first: int, stop: int, exclusive: bool, assume: Mode) -> None:
-        if not isinstance(assume, Mode):
+        if type(assume) is not Mode:
             raise refusals.not_modes(call, assume)
         self._call = call
         self._first = self._unasked = first
@@ -124,27 +126,45 @@ class Epoch(Completion):
         return True
 
     def __aexit__(self, kind: object, error: object, traceback: object) -> Any:
-        self.open = False
+        self.open = self._may_release = self._drained = False
         self._barrier_unless(_NO_BARRIER_AFTER)
-        if self._here.unfinished:
-            return self._complete(error)
+        try:
+            flushed = self._drain() if self._here.unfinished else None
+        except BaseException:
+            self._unclaim()
+            raise
+        if flushed is not None:
+            return self._complete(flushed, error)
         self._close(error)
         return _FINISHED
 
-    async def _complete(self, error: object) -> None:
+    async def _complete(self, flushed: Future[None] | None, error: object) -> None:
         try:
-            # A release may follow ordered operations down their lane, but no others.
-            ahead = [end for end in self._unfinished() if end.holding]
-            if ahead and self._unasked > self._first:
-                await _shielded(_when_flushed(self._call, self._here, ahead, []))
-            self._release()
-            endpoints = self._unfinished()
-            if endpoints:
-                await _shielded(_when_flushed(self._call, self._here, endpoints, []))
+            while flushed is not None:
+                with trio.CancelScope(shield=True):
+                    await flushed
+                flushed = self._drain()
         except BaseException:
             self._unclaim()
             raise
         self._close(error)
+
+    def _drain(self) -> Future[None] | None:
+        """Complete its operations and release its locks, until that needs more than a brief wait."""
+        while not self._drained:
+            # A release may follow ordered operations down their lane, but no others.
+            ahead = self._unasked > self._first and not self._may_release
+            self._may_release = True
+            if ahead:
+                endpoints = [end for end in self._unfinished() if end.holding]
+            else:
+                self._release()
+                endpoints, self._drained = self._unfinished(), True
+            if endpoints:
+                flushed = _when_flushed(self._call, self._here, endpoints, [])
+                if not flushed._wait_briefly(persona.this_thread()):
+                    return flushed
+        return None
 
     def _close(self, error: object) -> None:
         self._unclaim()
@@ -228,11 +248,6 @@ def _when_flushed(
     flushed._begin()
     here.commit(partial(here.when_flushed, endpoints, partial(_report, flushed, epochs)))
     return flushed
-
-
-async def _shielded(flushed: Future[None]) -> None:
-    with trio.CancelScope(shield=True):
-        await flushed
 
 
 def _report(flushed: Future[None], epochs: list[Epoch]) -> None:

@@ -1,0 +1,7 @@
+# Sourced by the scripts beside it, which compile the same core many times over.
+if ! command -v ccache >/dev/null; then
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -qq -y ccache
+fi
+export CC="${CC:-ccache gcc}" CCACHE_NOHASHDIR=1
+export CYTHON_CACHE_DIR="${CYTHON_CACHE_DIR:-$HOME/.cache/pgas-cython}"
