@@ -8,15 +8,14 @@ from collections.abc import Hashable, Iterator
 from hashlib import blake2b
 from typing import Any, SupportsIndex
 
+from .._async import notifier
 from .._async.future import Future
 from .._comm.engine import Engine, checked_rank, opened
 from .._comm.registry import Name, Registry
-from .collectives import movement
-from .collectives.calls import plain
-from .collectives.exchange import Exchange
-from .collectives.group import Group
-from .collectives.starting import enter, group_of, notifier_for, require_master, start
-from .collectives.values import wrap
+from .collectives import gather_scatter, starting, values
+from .collectives.collective import Group
+from .collectives.engine import CollectiveEngine
+from .collectives.starting import enter, group_of, require_master
 
 _LISTED = 8
 
@@ -128,9 +127,9 @@ class Team:
 
     def _derive(self, call: str, color: Hashable, key: float) -> Future[Any]:
         parent = enter(call, self)
-        exchange, registry = require_master(call), self._registry
-        wrap(call, (color, key))  # Refuses a color that cannot travel, before anything is reserved.
-        offset = None if color is None else exchange.reserve_board()
+        engine, registry = require_master(call), self._registry
+        values.encode(call, (color, key))  # Refuses what cannot travel, before reserving anything.
+        offset = None if color is None else engine.reserve_slots()
         name = registry.reserve("Team", parent.id)
 
         def build(cards: list[tuple[Hashable, float, int | None]]) -> Team | None:
@@ -144,23 +143,25 @@ class Team:
             # Siblings share no member, so their first ones tell them apart.
             own_name = name._replace(variant=ranks[0])
             offsets = [cards[member][2] for member in members]
-            group = exchange.new_group(_id_of(own_name), _title(ranks), ranks, offsets)
+            group = engine.new_group(_id_of(own_name), _title(ranks), ranks, offsets)
             worldly = call == "dup" and Attr.WORLD_RANKS in self._attrs
             return Team._make(registry, own_name, group, worldly=worldly)
 
-        card = wrap(call, (color, key, offset))
-        notifier = notifier_for(call, None, "maybe")
-        made: Future[Any] = start(parent, plain(call), notifier, movement.all_gather, card, build)
+        asked = notifier.checked(call, None)
+        c = gather_scatter.movement(parent, call, None, parent.size, -1)
+        c.give(parent.me, (color, key, offset), asked)
+        c.then = build
+        made: Future[Any] = starting.start(call, c, asked, notifier.RESULT_UNLESS_NONE)
         return made
 
     def destroy(self) -> None:
         """Give up this rank's instance. Local: collectives that it has started still finish."""
         group = group_of("destroy", self)
-        exchange = require_master("destroy")
-        if self in exchange.founding:
+        engine = require_master("destroy")
+        if self in engine.founding:
             raise ValueError(f"{group.name} lasts as long as the job, and cannot be destroyed")
         self._registry.remove(self._name)
-        exchange.end_group(group)
+        engine.end_group(group)
 
 
 def _id_of(name: Name) -> int:
@@ -193,11 +194,11 @@ def world_rank(call: str, team: Team, rank: int) -> int:
 
 
 def open_world(here: Engine) -> None:
-    exchange = here.collectives = Exchange(here)
+    engine = here.collectives = CollectiveEngine(here)
     registry = here.registry
-    whole = Team._make(registry, registry.reserve("Team", None), exchange.world, worldly=True)
+    whole = Team._make(registry, registry.reserve("Team", None), engine.world, worldly=True)
     node = here.nodes[here.rank]
     name = registry.reserve("Team", None)._replace(variant=node)
     mates = [rank for rank in range(here.size) if here.nodes[rank] == node]
-    group = exchange.founding_group(_id_of(name), "the local team", mates)
-    exchange.founding = whole, Team._make(registry, name, group, worldly=False)
+    group = engine.founding_group(_id_of(name), "the local team", mates)
+    engine.founding = whole, Team._make(registry, name, group, worldly=False)

@@ -1,8 +1,9 @@
 """Collectives.
 
-`api` checks arguments and picks an algorithm from `folding`, `blockwise` or `movement`, which
-follow the pure `schedules`. Each runs as a `Collective` of a team's `Group`, and reaches the other
-members through the rank's `Exchange`, or through the `Board` that it shares with those on its node.
+`api` checks a call, and `starting` hands it to the rank's `engine` as a `Collective`, which runs
+the steps that its team's `plan` has made from the pure `schedules`. `reduce_small` and
+`gather_scatter` say what the steps carry. Members meet in shared `slots` or by messages; large data
+goes as `streams`, which for reductions `reduce_large` directs.
 """
 
 from .api import (

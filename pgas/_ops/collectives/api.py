@@ -1,28 +1,28 @@
-"""The collectives as users call them: each checks its arguments, and picks an algorithm."""
+"""The collectives as users call them. Each checks its arguments before anything starts."""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Final, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
+from ..._async import notifier
 from ..._async.completions import Completions
 from ..._async.future import Future
-from ..._comm.engine import checked_rank
-from . import blockwise, folding, movement
-from .calls import plain
-from .group import Group
-from .movement import Wrapped
-from .operands import Numbers, Op, operand_of
-from .starting import Notifier, enter, may_borrow, notifier_for, start
-from .values import ARRAY, checked_out, wrap
+from ..._comm import engine
+from . import gather_scatter, reduce_small, starting
+from .collective import Collective, Group
+from .reduce_small import Op
+from .values import checked_out
 
 if TYPE_CHECKING:
     from ..teams import Team
 
-_BARRIER: Final = plain("barrier")
+_NO_RESULT = notifier.NO_RESULT
+_RESULT = notifier.RESULT
+_RESULT_UNLESS_NONE = notifier.RESULT_UNLESS_NONE
 
 
 @overload
@@ -35,8 +35,10 @@ def barrier(*, team: Team | None = None, cx: Completions | None = None) -> Any:
     It also completes the one-sided operations that members started between members before it. It
     does not wait for RPCs: `quiesce` does.
     """
-    group = enter("barrier", team)
-    return start(group, _BARRIER, notifier_for("barrier", cx, "nothing"), folding.barrier)
+    group = starting.enter("barrier", team)
+    c: Collective = Collective.__new__(Collective)
+    c.set_up(group, group.call("barrier", None))
+    return starting.start("barrier", c, notifier.checked("barrier", cx), _NO_RESULT)
 
 
 @overload
@@ -56,26 +58,18 @@ def broadcast(
     cx: Completions | None = None,
 ) -> Any:
     """The root's `value`, as a copy or in `out`. Other members' `value` is ignored."""
-    group = enter("broadcast", team)
-    root = checked_rank("broadcast", root, group.size, "team", "root")
+    group = starting.enter("broadcast", team)
+    root = _checked_root("broadcast", group, root)
     sends = group.me == root
     into = None if out is None else checked_out("broadcast", out, value if sends else None)
-    notifier = notifier_for("broadcast", cx, "maybe" if out is None else "nothing")
-    own = wrap("broadcast", value, borrow=may_borrow(notifier)) if sends else None
-    if sends and out is value:
-        into = None
-    return start(
-        group,
-        plain("broadcast", root),
-        notifier,
-        movement.broadcast,
-        root,
-        own,
-        out,
-        into,
-        targets=range(group.size) if sends else (),
-        borrows=own is not None and _borrows([own], notifier),
-    )
+    asked = notifier.checked("broadcast", cx)
+    c = gather_scatter.movement(group, "broadcast", root, 1, 0)
+    if sends:
+        c.give(0, value, asked)
+    if out is not None:
+        c.deliver_into(out, into, sends and out is value)
+    yields = _RESULT_UNLESS_NONE if out is None else _NO_RESULT
+    return starting.start("broadcast", c, asked, yields)
 
 
 @overload
@@ -99,7 +93,7 @@ def reduce_all(
     `op` is a numpy ufunc, `min`, `max` or any associative function; it need not commute. `out`
     may be `value` itself.
     """
-    return _reduce("reduce_all", enter("reduce_all", team), value, op, None, out, cx)
+    return _reduce("reduce_all", starting.enter("reduce_all", team), value, op, None, out, cx)
 
 
 @overload
@@ -132,36 +126,18 @@ def reduce_one(
     cx: Completions | None = None,
 ) -> Any:
     """As `reduce_all`, on the root alone. Elsewhere the value is `None`, and `out` is ignored."""
-    group = enter("reduce_one", team)
-    root = checked_rank("reduce_one", root, group.size, "team", "root")
+    group = starting.enter("reduce_one", team)
+    root = _checked_root("reduce_one", group, root)
     return _reduce("reduce_one", group, value, op, root, out if group.me == root else None, cx)
 
 
 def _reduce(
     name: str, group: Group, value: Any, op: Op, root: int | None, out: Any, cx: Completions | None
 ) -> Any:
-    operand, call = operand_of(name, root, value, op)
-    if out is not None:
-        checked_out(name, out, operand.array if isinstance(operand, Numbers) else None)
-    gets_value = out is None and root in (None, group.me)
-    notifier = notifier_for(name, cx, "value" if gets_value else "nothing")
-    targets = None if root is None else (root,)
-    if isinstance(operand, Numbers) and blockwise.suits(group, value.nbytes, everyone=root is None):
-        borrows = _lend(operand, notifier)
-        return start(
-            group,
-            call,
-            notifier,
-            blockwise.reduce,
-            operand,
-            root,
-            out,
-            targets=targets,
-            borrows=borrows,
-        )
-    if root is None:
-        return start(group, call, notifier, folding.reduce_all, operand, out)
-    return start(group, call, notifier, folding.reduce_one, operand, root, out, targets=targets)
+    asked = notifier.checked(name, cx)
+    c = reduce_small.reduction(group, name, root, value, op, out, asked)
+    c.has_result = root is None or root == group.me
+    return starting.start(name, c, asked, _RESULT if c.has_result and out is None else _NO_RESULT)
 
 
 @overload
@@ -194,14 +170,12 @@ def scan(
 
     An exclusive scan gives `None` on rank 0.
     """
-    group = enter("scan", team)
-    exclusive = bool(exclusive)
-    operand, call = operand_of("exclusive scan" if exclusive else "scan", None, value, op)
-    notifier = notifier_for("scan", cx, "nothing" if exclusive and not group.me else "value")
-    if isinstance(operand, Numbers) and blockwise.suits_scan(group, value.nbytes):
-        borrows = _lend(operand, notifier)
-        return start(group, call, notifier, blockwise.scan, operand, exclusive, borrows=borrows)
-    return start(group, call, notifier, folding.scan, operand, exclusive)
+    group = starting.enter("scan", team)
+    asked = notifier.checked("scan", cx)
+    name = "exclusive scan" if exclusive else "scan"
+    c = reduce_small.reduction(group, name, None, value, op, None, asked)
+    c.has_result = group.me > 0 or not exclusive
+    return starting.start("scan", c, asked, _RESULT if c.has_result else _NO_RESULT)
 
 
 @overload
@@ -214,20 +188,13 @@ def gather(
     value: Any, root: int = 0, *, team: Team | None = None, cx: Completions | None = None
 ) -> Any:
     """On the root, a list of every member's `value`, by rank. Elsewhere, `None`."""
-    group = enter("gather", team)
-    root = checked_rank("gather", root, group.size, "team", "root")
-    notifier = notifier_for("gather", cx, "value" if group.me == root else "nothing")
-    own = wrap("gather", value, borrow=may_borrow(notifier))
-    return start(
-        group,
-        plain("gather", root),
-        notifier,
-        movement.gather,
-        root,
-        own,
-        targets=(root,),
-        borrows=_borrows([own], notifier),
-    )
+    group = starting.enter("gather", team)
+    root = _checked_root("gather", group, root)
+    asked = notifier.checked("gather", cx)
+    c = gather_scatter.movement(group, "gather", root, group.size, -1)
+    c.give(group.me, value, asked)
+    c.has_result = group.me == root
+    return starting.start("gather", c, asked, _RESULT if c.has_result else _NO_RESULT)
 
 
 @overload
@@ -236,17 +203,11 @@ def all_gather(value: Any, *, team: Team | None = None, cx: None = None) -> Futu
 def all_gather(value: Any, *, team: Team | None = None, cx: Completions) -> Any: ...
 def all_gather(value: Any, *, team: Team | None = None, cx: Completions | None = None) -> Any:
     """A list of every member's `value`, by rank. Arrays may differ in shape and dtype."""
-    group = enter("all_gather", team)
-    notifier = notifier_for("all_gather", cx, "value")
-    own = wrap("all_gather", value, borrow=may_borrow(notifier))
-    return start(
-        group,
-        plain("all_gather"),
-        notifier,
-        movement.all_gather,
-        own,
-        borrows=_borrows([own], notifier),
-    )
+    group = starting.enter("all_gather", team)
+    asked = notifier.checked("all_gather", cx)
+    c = gather_scatter.movement(group, "all_gather", None, group.size, -1)
+    c.give(group.me, value, asked)
+    return starting.start("all_gather", c, asked, _RESULT)
 
 
 @overload
@@ -265,20 +226,14 @@ def scatter(
     cx: Completions | None = None,
 ) -> Any:
     """This member's item of the root's `values`. Other members' `values` is ignored."""
-    group = enter("scatter", team)
-    root = checked_rank("scatter", root, group.size, "team", "root")
-    notifier = notifier_for("scatter", cx, "maybe")
-    items = _one_each("scatter", group, values, notifier) if group.me == root else []
-    return start(
-        group,
-        plain("scatter", root),
-        notifier,
-        movement.scatter,
-        root,
-        items,
-        targets=range(len(items)),
-        borrows=_borrows(items, notifier),
-    )
+    group = starting.enter("scatter", team)
+    root = _checked_root("scatter", group, root)
+    asked = notifier.checked("scatter", cx)
+    c = gather_scatter.movement(group, "scatter", root, group.size, group.me)
+    if group.me == root:
+        for rank, item in enumerate(_one_each("scatter", group, values)):
+            c.give(rank, item, asked)
+    return starting.start("scatter", c, asked, _RESULT_UNLESS_NONE)
 
 
 @overload
@@ -291,41 +246,35 @@ def all_to_all(
     values: Iterable[Any], *, team: Team | None = None, cx: Completions | None = None
 ) -> Any:
     """Sends `values[i]` to member `i`. The value is a list of what arrived, by source rank."""
-    group = enter("all_to_all", team)
-    notifier = notifier_for("all_to_all", cx, "value")
-    items = _one_each("all_to_all", group, values, notifier)
-    return start(
-        group,
-        plain("all_to_all"),
-        notifier,
-        movement.all_to_all,
-        items,
-        borrows=_borrows(items, notifier),
-    )
+    group = starting.enter("all_to_all", team)
+    asked = notifier.checked("all_to_all", cx)
+    c = gather_scatter.movement(group, "all_to_all", None, group.size, -1)
+    for rank, item in enumerate(_one_each("all_to_all", group, values)):
+        c.give(rank, item, asked)
+    return starting.start("all_to_all", c, asked, _RESULT)
 
 
-def _one_each(name: str, group: Group, values: Any, notifier: Notifier) -> list[Wrapped]:
-    scalar = isinstance(values, np.ndarray) and not values.ndim
-    if scalar or not isinstance(values, Iterable) or isinstance(values, Mapping | set | frozenset):
+def _checked_root(name: str, group: Group, root: Any) -> int:
+    return engine.checked_rank(name, root, group.size, "team", "root")
+
+
+def _one_each(name: str, group: Group, given: Any) -> list[Any]:
+    if type(given) is not list and not _is_ordered(given):
         raise TypeError(
-            f"{name} needs a sequence with one item for each rank, not {type(values).__name__}"
+            f"{name} needs a sequence with one item for each rank, not {type(given).__name__}"
         )
-    items = list(values)
+    items = list(given)
     if len(items) != group.size:
         raise ValueError(
             f"{name} needs one item for each of {group.size} ranks, but got {len(items)}; "
             f"np.array_split(array, {group.size}) cuts up an array"
         )
-    return [wrap(name, item, borrow=may_borrow(notifier)) for item in items]
+    return items
 
 
-def _borrows(items: Iterable[Wrapped], notifier: Notifier) -> bool:
-    return may_borrow(notifier) and any(label[0] == ARRAY and body for label, body in items)
-
-
-def _lend(operand: Numbers, notifier: Notifier) -> bool:
-    """Whether the user's array is used after the call. If it may not be, this copies it."""
-    if may_borrow(notifier):
-        return True
-    operand.array = operand.array.copy()
-    return False
+def _is_ordered(given: Any) -> bool:
+    if isinstance(given, np.ndarray):
+        return given.ndim > 0
+    return type(given) is tuple or (
+        isinstance(given, Iterable) and not isinstance(given, Mapping | set | frozenset)
+    )

@@ -1,240 +1,328 @@
-"""One collective in flight, and the means by which its algorithm talks to other members.
+"""One collective in flight, which runs its steps, and the team in whose sequence it stands.
 
-An algorithm is a generator that runs under the engine's lock, on whichever thread is polling. It
-yields whenever it must wait, and looks again each time it is resumed. It runs no user code itself:
-it returns a function, which makes the collective's value on the master persona.
+Steps run under the engine's lock, on whichever thread is polling. One that must wait is tried again
+at each `resume`. They run no user code: `result` makes the value, on the master persona.
 """
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Generator
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
 
-from pgas_transports import raw
+from ..._async.future import Completion
+from ..._comm.endpoint import Endpoint
+from ..._comm.poller import Watch
+from ..._comm.registry import Unconstructed
+from . import messages, plan, signatures
+from .plan import Plan, Schedule
+from .schedules import Topology
+from .signatures import Site, Terms
+from .slots import SharedSlots
+from .streams import Streams
 
-from ..._async.future import Completion, Future, pending
-from ..._comm.poller import Placement, Watch
-from ..._comm.wire import Malformed, Payload
-from .board import Board
-from .calls import LEAVING_SIGNATURE, Call, Site, sign
-from .group import Group
-from .messages import BODY, HEADER, POST, READY
+Routine = Iterator[None]
+"""Choreography that depends on sizes. It yields whenever it must wait, and then looks again."""
 
-if TYPE_CHECKING:
-    from .exchange import Exchange
+WORLD = 0
+"""The id of the world's group."""
 
-T = TypeVar("T")
-Steps = Generator[None, None, T]
-Algorithm = Steps[Callable[[], Any] | None]
+_REMEMBERED = 16
+_MOST_CALLS = 256
 
-
-class _Flag(Watch):
-    def __init__(self, c: Collective, slot: memoryview, turn: int) -> None:
-        self._collective = c
-        self._slot = slot
-        self._turn = turn
-
-    def is_due(self) -> bool:
-        return raw.load_acquire(self._slot, 0) >= self._turn
-
-    def run(self) -> None:
-        self._collective.exchange.engine.watches.remove(self)
-        self._collective.resume()
+_FLUSH, _MEET, _RUN = plan.FLUSH, plan.MEET, plan.RUN
+_SIGNAL, _AWAIT_SIGNAL = plan.SIGNAL, plan.AWAIT_SIGNAL
+_POST = messages.POST
+_pack_header = messages.HEADER.pack
 
 
-class Collective:
-    __slots__ = (
-        "_inbox",
-        "_running",
-        "_streams",
-        "algorithm",
-        "awaited",
-        "call",
-        "exchange",
-        "group",
-        "number",
-        "probed",
-        "signature",
-        "sink",
-        "site",
-    )
+class Call:
+    """What is the same each time that a member calls one collective in one way."""
 
-    algorithm: Algorithm
+    def __init__(self, terms: Terms, steps: Schedule) -> None:
+        self.terms = terms
+        self.name = terms.name
+        self.signature = signatures.sign(terms)
+        self.steps = steps
+        self.meets = _MEET in [step[0] for step in steps]
+        """Whether it needs its turn at the slots."""
+        self.runs_ahead = terms.root is not None or "scan" in terms.name
+        """Whether a member may finish before another has started."""
+        self.is_leaving = terms.name == signatures.LEAVING
+        self.fold: Any = None
+        """For a reduction of plain numbers, how to fold them."""
+        self.is_large = False
+
+
+class Group:
+    """Changed only under the engine's lock. Ranks are team ranks, except in `ranks`."""
 
     def __init__(
-        self, exchange: Exchange, group: Group, call: Call, site: Site, sink: Completion
+        self, engine: Any, id: int, name: str, ranks: Sequence[int], offsets: Sequence[int | None]
     ) -> None:
-        self.exchange = exchange
+        """`offsets` says where each member has reserved its slots, if it could."""
+        self.engine = engine
+        self.here = engine.here
+        self._followers = engine.followers
+        self.id = id
+        self.name = name
+        self.ranks = ranks
+        """The members' world ranks."""
+        self.size = len(ranks)
+        self.me = ranks.index(self.here.rank)
+        self.started = 0
+        """How many collectives this member has started: the number of the next."""
+        self.posts = 0
+        """How many it has sent, leaving's own aside."""
+        self.active: dict[int, Collective] = {}
+        self.finished: list[tuple[int, Call, Site] | None] = [None] * _REMEMBERED
+        """The latest collectives, for naming them in a mismatch."""
+        self.ended = False
+        """Whether the team has been destroyed, or its job left."""
+        self.broken: tuple[int, str] | None = None
+        """The number of the first collective that members disagreed on, and how."""
+        self._calls: dict[Any, Call] = {}
+
+        topology = Topology([self.here.nodes[rank] for rank in ranks])
+        mates = topology.mates(self.me)
+        found: list[Any] = [offsets[mate] for mate in mates]
+        self.slots: SharedSlots | None = None
+        if len(mates) > 1 and None not in found:
+            self.slots = SharedSlots(self.here, [ranks[mate] for mate in mates], found)
+        elif offsets[self.me] is not None:
+            self.here.space.release(offsets[self.me])
+        self.plan = Plan(topology, self.me, self.slots is not None)
+
+    def call(self, name: str, root: int | None) -> Call:
+        """That of a collective with no op."""
+        key = name if root is None else (name, root)
+        found = self.known(key)
+        if found is None:
+            found = self.remember(key, Call(Terms(name, root), self.plan.steps(name, root)))
+        return found
+
+    def known(self, key: Any) -> Call | None:
+        return self._calls.get(key)
+
+    def remember(self, key: Any, call: Call) -> Call:
+        if len(self._calls) >= _MOST_CALLS:
+            self._calls.clear()
+        self._calls[key] = call
+        return call
+
+    def endpoint(self, peer: int) -> Endpoint:
+        return self.here.endpoint(self.ranks[peer])
+
+    def fails(self, number: int) -> bool:
+        """Whether that collective comes at or after a known mismatch."""
+        return self.broken is not None and self.broken[0] <= number
+
+
+class Collective(Watch):
+    """As it stands, a barrier. Subclasses add the steps that carry values."""
+
+    number: int
+    site: Site
+    completion: Completion
+
+    def set_up(self, group: Group, call: Call) -> None:
         self.group = group
-        self.number = group.started
         self.call = call
-        self.signature = sign(call)
-        self.site = site
-        self.sink = sink
-        self.awaited: int | None = None
+        self.steps = call.steps
+        self.parts: list[bytes] = [b""]
+        self.has_result = False
+        self.borrows = False
+        """Whether the user's input is read after the call."""
+        self.awaited = -1
         """The member whose post it needs next."""
         self.probed: set[int] | None = None
         """Once it has stalled, the members that have been told."""
-        self._inbox: dict[int, list[Payload]] = {}
+        self._next = 0
+        self._inbox: list[tuple[int, bytes]] | None = None
         self._streams: Streams | None = None
-        self._running = False
+        self._routine: Routine | None = None
+        self._running = self._suspended = self._posted = self._watching = False
+
+    # What subclasses say.
+
+    def step(self, action: int, peer: int, argument: Any) -> bool:
+        """Take a step that carries values. Returns false if it has to wait."""
+        raise NotImplementedError
+
+    def routine(self) -> Routine:
+        raise NotImplementedError
+
+    def result(self) -> Any:
+        raise NotImplementedError
+
+    # Running.
 
     def resume(self) -> None:
-        if self._running:
+        if self._running or self._suspended:
             return
         self._running = True
-        try:
-            next(self.algorithm)
-        except StopIteration as stop:
-            self.exchange.finish(self, stop.value)
+        while self._next < len(self.steps):
+            action, peer, argument = self.steps[self._next]
+            if not self._try(action, peer, argument):
+                self._running = False
+                return
+            self._next += 1
+        if self.has_result:
+            self.group.here.master._post(_conclude, self)
         else:
-            self._running = False
+            self.completion._done(None)
+        self._end()
 
-    def close(self) -> None:
-        """Ignore later events, and leave no cycle that would keep the user's arrays alive."""
-        self._running = True
-        self._streams = None
-        self.algorithm.close()
+    def _try(self, action: int, peer: int, argument: Any) -> bool:
+        if action == _MEET:
+            posted = self.meet(self.parts[peer])
+            if posted is None:
+                return False
+            self.leave_slots()
+            if posted:
+                self.parts = posted
+                self._next += argument
+        elif action == _SIGNAL:
+            self.post(peer, b"")
+        elif action == _AWAIT_SIGNAL:
+            return self.take(peer) is not None
+        elif action == _FLUSH:
+            return not self.group.here.unfinished or self._flush()
+        elif action == _RUN:
+            if self._routine is None:
+                self._routine = self.routine()
+            return next(self._routine, True) is not None
+        else:
+            return self.step(action, peer, argument)
+        return True
 
-    def header(self, kind: int) -> bytes:
+    def _flush(self) -> bool:
+        here, ranks = self.group.here, self.group.ranks
+        members = [endpoint for endpoint in here.unfinished if endpoint.rank in ranks]
+        if members:
+            self._next += 1
+            self.suspend()
+            here.when_flushed(members, self.proceed)
+        return not members
+
+    def suspend(self) -> None:
+        """Take no step until `proceed`."""
+        self._suspended = True
+
+    def proceed(self) -> None:
+        self._suspended = False
+        self.resume()
+
+    def fail(self, error: BaseException) -> None:
+        self._running = True  # So that later events are ignored.
+        if self._watching:
+            self.group.here.watches.remove(self)
+            self._watching = False
+        if self.group.slots is not None and self in self.group.slots.queue:
+            self.group.slots.queue.remove(self)
+        self.completion._failed(error)
+        self._end()
+
+    def _end(self) -> None:
         group = self.group
-        return HEADER.pack(kind, group.id, self.number, self.signature, group.me)
+        self._streams = self._routine = None  # Cycles would keep the user's arrays alive.
+        del group.active[self.number]
+        group.finished[self.number % _REMEMBERED] = self.number, self.call, self.site
+        if group._followers or group.ended:
+            group.engine.after_ending(group, self.number)
+
+    def on_master(self, retry: Callable[[Any], None], missing: Unconstructed) -> None:
+        """Have the master persona call `retry(self)` once what is missing has been made."""
+        here = self.group.here
+        here.registry.defer(missing.name, partial(here.master._post, retry, self))
 
     def waits_for(self) -> list[int]:
         """The members that have yet to do something for it."""
-        peers = [] if self.awaited is None else [self.awaited]
-        board = self.group.board
-        if (
-            board
-            and board.queue
-            and board.queue[0] is self
-            and (late := board.absent()) is not None
-        ):
+        peers = [] if self.awaited < 0 else [self.awaited]
+        slots = self.group.slots
+        late = slots.absent() if self._watching and slots is not None else -1
+        if late >= 0:
             peers.append(self.group.plan.mates[late])
-        if self._streams:
-            peers += [peer for peer, bodies in self._streams.unsent.items() if bodies]
-        return peers
+        return peers if self._streams is None else peers + self._streams.waits_for()
 
-    def post(self, peer: int, payload: Payload) -> None:
-        """Send a payload that nobody will change."""
-        group = self.group
-        header = HEADER.pack(POST, group.id, self.number, self.signature, group.me)
-        if self.signature != LEAVING_SIGNATURE:
-            self.exchange.surplus += 1
-        self.exchange.engine.endpoint(group.ranks[peer]).post(header, payload)
+    # Messages.
 
-    def deliver(self, kind: int, signature: int, peer: int, payload: Payload) -> None:
-        if signature != self.signature:
-            self.exchange.referee.judge(self.group, self.number, (kind, signature, peer, payload))
-        elif kind == POST:
-            self._inbox.setdefault(peer, []).append(payload)
-        elif kind == READY:
-            self.streams.ready(peer)
+    def header(self, kind: int) -> bytes:
+        return _pack_header(kind, self.group.id, self.number, self.call.signature, self.group.me)
 
-    def take(self, peer: int) -> Steps[Payload]:
-        """The next payload that `peer` posted."""
-        inbox = self._inbox
+    def post(self, peer: int, payload: bytes) -> None:
+        if not self.call.is_leaving:
+            self.group.posts += 1
+        self.group.endpoint(peer).post(self.header(_POST), payload)
+
+    def accept(self, peer: int, payload: bytes) -> None:
+        if self._inbox is None:
+            self._inbox = []
+        self._inbox.append((peer, payload))
+
+    def take(self, peer: int) -> bytes | None:
+        """The next payload that `peer` posted, if it has come."""
+        if self._inbox is not None:
+            for index in range(len(self._inbox)):
+                sender, payload = self._inbox[index]
+                if sender == peer:
+                    del self._inbox[index]
+                    self.awaited = -1
+                    return payload
         self.awaited = peer
-        while not inbox.get(peer):
-            yield
-        self.awaited = None
-        return inbox[peer].pop(0)
+        return None
 
-    @property
     def streams(self) -> Streams:
         if self._streams is None:
             self._streams = Streams(self)
         return self._streams
 
-    def meet(self, board: Board, payload: Payload = b"") -> Steps[list[Payload]]:
-        """Take a turn at `board`, in whose queue it is, and give what `Board.read` finds."""
-        while board.queue[0] is not self:
-            yield
-        if not board.post(self.number, self.signature, payload):
-            while (late := board.absent()) is not None:
-                slot = board.slots[board.turn & 1][late]
-                self.exchange.engine.watches.append(_Flag(self, slot, board.turn))
-                yield
-        found = board.read(self.number, self.signature)
-        while isinstance(found, int):  # Until the team breaks.
-            self.awaited = self.group.plan.mates[found]
-            self.exchange.referee.probe(self)
-            yield
-        return found
+    # Shared slots.
 
-    def leave(self, board: Board) -> None:
-        board.queue.popleft()
-        if board.queue:
-            self.exchange.engine.soon(board.queue[0].resume)
+    def meet(self, payload: bytes) -> list[bytes] | None:
+        """Take a turn at the slots: call it until it gives what `SharedSlots.read` does."""
+        slots = self.group.slots
+        assert slots is not None
+        if self._watching or slots.queue[0] is not self:
+            return None
+        if not self._posted:
+            self._posted = True
+            if not slots.post(self.number, self.call.signature, payload):
+                self._watching = True
+                self.group.here.watches.append(self)
+                return None
+        other = slots.differing(self.number, self.call.signature)
+        if other >= 0:  # It stays here until the team breaks.
+            self.awaited = self.group.plan.mates[other]
+            self.group.engine.detector.probe(self)
+            return None
+        self._posted = False
+        return slots.read()
 
-    def called_back(self, register: Callable[[Callable[..., None]], object]) -> Steps[None]:
-        """Wait for the callback that `register` is given, which any thread may call."""
-        called = False
+    def is_due(self) -> bool:
+        slots = self.group.slots
+        return self._watching and slots is not None and slots.absent() < 0
 
-        def callback(*_: object) -> None:
-            nonlocal called
-            with self.exchange.engine.lock:
-                called = True
-                self.resume()
+    def run(self) -> None:
+        self._watching = False
+        self.group.here.watches.remove(self)
+        self.resume()
 
-        register(callback)
-        while not called:
-            yield
-
-    def on_master(self, function: Callable[[], T]) -> Steps[T]:
-        """The result of user code, which may raise nothing but `Unconstructed`."""
-        master = self.exchange.here.master
-        outcome: Future[T] = pending(master, "")
-        master._post(self.exchange.conclude, (outcome, function))
-        yield from self.called_back(outcome._when_ready)
-        return outcome.result()
+    def leave_slots(self) -> None:
+        slots = self.group.slots
+        if slots is not None:
+            slots.queue.remove(self)
+            if slots.queue:
+                self.group.here.soon(slots.queue[0].resume)
 
 
-class Streams:
-    """Large data, sent only once its receiver has a place for it, so that nobody buffers it."""
-
-    def __init__(self, collective: Collective) -> None:
-        self._collective = collective
-        self.unsent: defaultdict[int, deque[memoryview]] = defaultdict(deque)
-        self._places: defaultdict[int, deque[memoryview]] = defaultdict(deque)
-        self._credit: Counter[int] = Counter()
-        self._unfinished = 0
-
-    def send(self, peer: int, body: memoryview) -> None:
-        self._unfinished += 1
-        self.unsent[peer].append(body)
-        self._pay(peer)
-
-    def receive(self, peer: int, place: memoryview) -> None:
-        self._unfinished += 1
-        self._places[peer].append(place)
-        c = self._collective
-        c.exchange.engine.endpoint(c.group.ranks[peer]).send(c.header(READY))
-
-    def finish(self) -> Steps[None]:
-        while self._unfinished:
-            yield
-
-    def ready(self, peer: int) -> None:
-        self._credit[peer] += 1
-        self._pay(peer)
-
-    def _pay(self, peer: int) -> None:
-        if self._credit[peer] and self.unsent[peer]:
-            self._credit[peer] -= 1
-            c = self._collective
-            endpoint = c.exchange.engine.endpoint(c.group.ranks[peer])
-            body = self.unsent[peer].popleft()
-            endpoint.send_body(c.header(BODY), body, endpoint.bulk_lane(c.number), self._one_less)
-
-    def place(self, peer: int, nbytes: int) -> Placement:
-        places = self._places[peer]
-        if not places or len(places[0]) != nbytes:
-            raise Malformed(f"member {peer} sent a collective {nbytes} bytes that have no place")
-        return places.popleft(), self._one_less
-
-    def _one_less(self) -> None:
-        self._unfinished -= 1
-        if not self._unfinished:
-            self._collective.resume()
+def _conclude(c: Collective) -> None:
+    """On the master persona, without the lock."""
+    try:
+        value = c.result()
+    except Unconstructed as missing:
+        c.on_master(_conclude, missing)
+    except Exception as error:
+        c.completion._fail(error)
+    else:
+        c.completion._succeed(value)

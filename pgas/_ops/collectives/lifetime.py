@@ -2,71 +2,81 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..._async import job
+from ..._async import job, notifier
 from ..._async.future import Future
 from ..._errors import CollectiveMismatch
-from . import folding
-from .calls import LEAVING, in_words, plain
-from .collective import Algorithm, Collective
-from .operands import Numbers
-from .starting import enter, notifier_for, start, this_exchange
+from ..._raw.folds import Fold
+from . import starting
+from .collective import Call, Routine
+from .plan import RUN
+from .reduce_small import Reduction
+from .signatures import LEAVING, Terms, in_words
+from .starting import this_engine
 from .values import Array
+
+_SUM = Fold(np.add, np.dtype(np.int64))
 
 
 def agree(name: str, counts: Array) -> Future[Any]:
     """The sum of `counts` over the world, once this rank's earlier world collectives are over."""
-    group = enter(name, None)
-    call = LEAVING if this_exchange(name).referee.leaving else plain(name)
-    total: Future[Any] = start(group, call, notifier_for(name, None, "value"), _agree, counts)
+    group = starting.enter(name, None)
+    engine = this_engine(name)
+    c = _Agreement()
+    terms = Terms(LEAVING if engine.detector.leaving else name)
+    c.set_up(group, Call(terms, (*group.plan.reduce_all(commutes=True), (RUN, 0, None))))
+    c.call.fold = _SUM
+    with engine.here.lock:
+        c.contribute(np.append(counts, engine.surplus()).astype(np.int64), np.add, None)
+    total: Future[Any] = starting.start(name, c, notifier.checked(name, None), notifier.RESULT)
     return total
 
 
-def _agree(c: Collective, counts: Array) -> Algorithm:
-    exchange = c.exchange
-    if c.call is LEAVING:
-        c.site = None  # The user made no call.
-    operand = Numbers(np.append(counts, exchange.surplus), np.add)
-    make = yield from folding.reduce_all(c, operand, None)
-    assert make is not None
-    totals = make()
-    exchange.referee.in_flight = int(totals[-1]) if c.call is LEAVING else 0
-    for number in [number for number in c.group.active if number < c.number]:
-        yield from c.called_back(partial(exchange.follow, c.group.id, number))
-    return lambda: totals[:-1]
+class _Agreement(Reduction):
+    """Its last count is the rank's surplus of posts."""
+
+    def routine(self) -> Routine:
+        group, engine = self.group, self.group.engine
+        leaving = self.call.terms.name == LEAVING
+        engine.detector.in_flight = int(Reduction.result(self)[-1]) if leaving else 0
+        while earlier := [number for number in group.active if number < self.number]:
+            engine.follow(group.id, earlier[0], self.resume)
+            yield
+
+    def result(self) -> Any:
+        return Reduction.result(self)[:-1]
 
 
 def begin_leaving() -> None:
     """This rank's `main` will start no more collectives."""
-    this_exchange("leaving").referee.leaving = True
+    this_engine("leaving").detector.leaving = True
 
 
 def unfinished() -> bool:
     """For a rank that is leaving: whether a collective, or a dispute about one, is still open."""
-    exchange = this_exchange("leaving")
-    with exchange.engine.lock:
-        exchange.referee.refuse_if_leaving()
-        return bool(exchange.unfinished or exchange.referee.disputed or exchange.referee.in_flight)
+    engine = this_engine("leaving")
+    with engine.here.lock:
+        engine.detector.refuse_if_leaving()
+        return bool(engine.is_busy() or engine.detector.disputed or engine.detector.in_flight)
 
 
 def check_left() -> None:
     """Raise any mismatch that this rank has not been told of."""
-    for reason in this_exchange("leaving").referee.unreported.values():
+    for reason in this_engine("leaving").detector.unreported.values():
         raise CollectiveMismatch(reason)
 
 
 def describe() -> list[str]:
     """Each team's oldest unfinished collective. Takes no lock, so it copies what it walks."""
     lines = []
-    exchange = getattr(job.current(), "collectives", None)
-    for group in list(exchange.groups.values()) if exchange else ():
+    engine = getattr(job.current(), "collectives", None)
+    for group in list(engine.groups.values()) if engine else ():
         if active := list(group.active.values()):
             c = active[0]
-            what = in_words(c.call, c.site, group.ranks[group.me])
+            what = in_words(c.call.terms, c.site, group.ranks[group.me])
             line = f"collective {c.number + 1} of {group.name}, {what}, is unfinished"
             if peers := c.waits_for():
                 line += f" and waits for rank {group.ranks[peers[0]]}"

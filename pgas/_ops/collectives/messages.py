@@ -13,7 +13,7 @@ POST: Final = FIRST_FREE
 READY: Final = FIRST_FREE + 1
 """The sender has a place for one more BODY."""
 BODY: Final = FIRST_FREE + 2
-"""The body goes to the oldest place that was announced."""
+"""After the header, a WORD: which of the sender's bodies for this receiver it is."""
 STALLED: Final = FIRST_FREE + 3
 """The sender has waited long for the receiver. The payload is its call, in words."""
 FORGOTTEN: Final = FIRST_FREE + 4
@@ -23,4 +23,4 @@ DIFFERS: Final = FIRST_FREE + 5
 BROKEN: Final = FIRST_FREE + 6
 """From this collective on, the team's all fail. The payload is the reason."""
 RETIRED: Final = FIRST_FREE + 7
-"""The sender will not read the receiver's part of the board again."""
+"""The sender will not read the receiver's slots or scratch again."""

@@ -1,6 +1,6 @@
 """Finds out that members disagree on a collective, and tells them all.
 
-Every message and every post on a board carries its collective's signature, and is used only if that
+Every message and every post in a slot carries its collective's signature, and is used only if that
 is the receiver's too. So members that disagree either send something that nobody expects, or wait.
 Either way, one of them sends the other its call in words, and that one, knowing both, breaks the
 team: its collectives fail from that one on, on every member.
@@ -12,20 +12,19 @@ from typing import TYPE_CHECKING
 
 from ..._comm.wire import Payload
 from ..._errors import CollectiveMismatch
-from .calls import in_words, sign
-from .collective import Collective
-from .group import WORLD, Group
+from .collective import WORLD, Collective, Group
 from .messages import BROKEN, DIFFERS, FORGOTTEN, HEADER, STALLED
+from .signatures import in_words
 
 if TYPE_CHECKING:
-    from .exchange import Exchange, Message
+    from .engine import CollectiveEngine, Message
 
 
-class Referee:
+class MismatchDetector:
     """Everything here needs the engine's lock."""
 
-    def __init__(self, exchange: Exchange) -> None:
-        self._exchange = exchange
+    def __init__(self, engine: CollectiveEngine) -> None:
+        self._engine = engine
         self.leaving = False
         self.disputed: set[int] = set()
         """The teams on which this rank has sent DIFFERS, and awaits the verdict."""
@@ -35,7 +34,7 @@ class Referee:
         """By team, the mismatches that no future of this rank has raised."""
         self._early_verdicts: dict[int, tuple[int, str]] = {}
         for kind in FORGOTTEN, DIFFERS, BROKEN:
-            exchange.engine.handle(kind, self._on_message)
+            engine.here.handle(kind, self._on_message)
 
     def admit(self, group: Group) -> None:
         if group.id in self._early_verdicts:
@@ -49,7 +48,7 @@ class Referee:
     def probe_stalled(self) -> None:
         """Probe each team's oldest collective, if it was waiting at the last call too."""
         self.refuse_if_leaving()
-        for group in self._exchange.groups.values():
+        for group in self._engine.groups.values():
             if c := next(iter(group.active.values()), None):
                 if c.probed is None:
                     c.probed = set()
@@ -62,21 +61,21 @@ class Referee:
         for peer in set(c.waits_for()) - c.probed:
             c.probed.add(peer)
             words = self._own(c.group, c.number)[1]
-            self._exchange.send(c.group, peer, STALLED, c.number, c.signature, words)
+            self._engine.send(c.group, peer, STALLED, c.number, c.call.signature, words)
 
     def refuse_if_leaving(self) -> None:
         # Once `main` has returned, only an async handler could start a collective.
-        if self.leaving and not self._exchange.here.rpc_server.running:
+        if self.leaving and not self._engine.here.rpc_server.running:
             self.refuse_early()
 
     def refuse_early(self, only: Group | None = None) -> None:
         """Dispute what others have started on one team, or on all, and this rank never will."""
-        exchange = self._exchange
-        for id, number in sorted(exchange.early):
-            group = exchange.groups.get(id)
+        engine = self._engine
+        for id, number in sorted(engine.early):
+            group = engine.groups.get(id)
             # On the world, leaving is itself a collective, and is compared like any other.
             if group and id != WORLD and only in (None, group):
-                for message in exchange.early.pop((id, number)):
+                for message in engine.early.pop((id, number)):
                     self.judge(group, number, message)
 
     def judge(self, group: Group, number: int, message: Message) -> None:
@@ -87,9 +86,9 @@ class Referee:
         own, words = self._own(group, number)
         if kind != STALLED:
             self.disputed.add(group.id)
-            self._exchange.send(group, peer, DIFFERS, number, own, words)
+            self._engine.send(group, peer, DIFFERS, number, own, words)
         elif not own and number < group.started:
-            self._exchange.send(group, peer, FORGOTTEN, number, own, words)
+            self._engine.send(group, peer, FORGOTTEN, number, own, words)
         elif own != signature:
             self._declare(group, number, peer, payload)
 
@@ -97,10 +96,10 @@ class Referee:
         """The signature of this rank's collective, or 0; and the collective in words."""
         rank = group.ranks[group.me]
         if c := group.active.get(number):
-            return c.signature, in_words(c.call, c.site, rank)
-        for finished, call, site in group.finished:
+            return c.call.signature, in_words(c.call.terms, c.site, rank)
+        for finished, call, site in filter(None, group.finished):
             if finished == number:
-                return sign(call), in_words(call, site, rank)
+                return call.signature, in_words(call.terms, site, rank)
         if number < group.started:
             return 0, f"another collective, long finished, on rank {rank}"
         return 0, f"{'destroying the team' if group.ended else 'leaving the job'} on rank {rank}"
@@ -108,7 +107,7 @@ class Referee:
     def _on_message(self, sender: int, head: bytes, body: Payload | None = None) -> None:
         payload = head[HEADER.size :] if body is None else body
         kind, id, number, _, peer = HEADER.unpack_from(head)
-        group = self._exchange.groups.get(id)
+        group = self._engine.groups.get(id)
         if kind == BROKEN:
             if group:
                 self._break(group, number, bytes(payload).decode())
@@ -118,7 +117,7 @@ class Referee:
             if kind == DIFFERS:  # It awaits a verdict, though this rank has forgotten the team.
                 reason = f"members disagree on collective {number + 1} of a destroyed team"
                 header = HEADER.pack(BROKEN, id, number, 0, 0)
-                self._exchange.engine.endpoint(sender).post(header, reason.encode())
+                self._engine.here.endpoint(sender).post(header, reason.encode())
         elif kind == DIFFERS or ((c := group.active.get(number)) and peer in c.waits_for()):
             self._declare(group, number, peer, payload)
 
@@ -128,11 +127,11 @@ class Referee:
         reason = f"collective {number + 1} of {group.name} is {first} but {second}"
         if group.broken and group.fails(number):
             number, reason = group.broken
-        self._exchange.send(group, peer, BROKEN, number, text=reason)
+        self._engine.send(group, peer, BROKEN, number, text=reason)
         self._break(group, number, reason)
 
     def _break(self, group: Group, number: int, reason: str) -> None:
-        exchange = self._exchange
+        engine = self._engine
         self.disputed.discard(group.id)
         if group.fails(number):
             return
@@ -140,11 +139,12 @@ class Referee:
             self.unreported[group.id] = reason
         group.broken = number, reason
         for k in range((group.size - 1).bit_length()):
-            exchange.send(group, (group.me + (1 << k)) % group.size, BROKEN, number, text=reason)
+            engine.send(group, (group.me + (1 << k)) % group.size, BROKEN, number, text=reason)
         for c in [c for c in group.active.values() if c.number >= number]:
-            exchange.fail(c, self.report(group))
-        for key in [key for key in exchange.early if key[0] == group.id and key[1] >= number]:
-            del exchange.early[key]
-        for key in [key for key in exchange.followers if key[0] == group.id and key[1] >= number]:
-            for follower in exchange.followers.pop(key):
-                exchange.engine.soon(follower)
+            c.fail(self.report(group))
+        for key in [key for key in engine.early if key[0] == group.id and key[1] >= number]:
+            del engine.early[key]
+        engine.window.forget(group.id, number)
+        for key in [key for key in engine.followers if key[0] == group.id and key[1] >= number]:
+            for follower in engine.followers.pop(key):
+                engine.here.soon(follower)

@@ -2,139 +2,167 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Final
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
-from ..._async import job
-from ..._async import notifier as notifiers
+from ..._async import completions, future, notifier, persona
 from ..._async.completions import Completions
-from ..._async.future import Completion, Future, pending
-from ..._async.persona import this_thread
-from ..._comm.engine import opened
+from ..._async.future import Completion, Future
+from ..._comm import engine
 from ..._errors import ProgressError
-from .calls import Call, WatchedFuture, call_site
-from .collective import Algorithm, Collective
-from .exchange import Exchange
-from .folding import signal
-from .group import Group
+from ..._frames import LIBRARY
+from . import signatures
+from .collective import Collective, Group
+from .engine import CollectiveEngine
+from .signatures import Site
 
 if TYPE_CHECKING:
     from ..teams import Team
 
-_LEAD: Final = 1024
+_LEAD = 1024
 """How many collectives a member that only sends may be ahead of those who receive."""
 
+_OPERATION = completions.OPERATION
+_NEVER = sys.maxsize
+_getframe = sys._getframe
+_latest_caller: Any = None
 
-def this_exchange(call: str) -> Exchange:
-    exchange: Exchange = opened(call).collectives
-    return exchange
+
+def this_engine(call: str) -> CollectiveEngine:
+    collectives: CollectiveEngine = engine.opened(call).collectives
+    return collectives
 
 
 def group_of(call: str, team: Team) -> Group:
     """The group of a team that may still be used."""
-    group = getattr(team, "_group", None)
-    if not isinstance(group, Group):
+    found = getattr(team, "_group", None)
+    if not isinstance(found, Group):
         hint = "; is an `await` missing?" if isinstance(team, Future) else ""
         raise TypeError(f"{call}: team must be a pgas.Team or None, not {team!r}{hint}")
+    group: Group = found
     if group.ended:
-        this_exchange(call)
+        this_engine(call)
         raise ValueError(f"{call} was given a team that has been destroyed, or whose job has ended")
     return group
 
 
-def require_master(call: str) -> Exchange:
-    exchange = this_exchange(call)
-    if this_thread().current is not job.current().master:
+def require_master(call: str) -> CollectiveEngine:
+    collectives, current = this_engine(call), persona.this_thread().current
+    if current is not collectives.here.master:
         raise ProgressError(
-            f"{call} is for the master persona, but the current one is {this_thread().current!r}; "
+            f"{call} is for the master persona, but the current one is {current!r}; "
             "call it from main, or inside `with pgas.master_persona():`"
         )
-    return exchange
+    return collectives
 
 
 def enter(call: str, team: Team | None) -> Group:
     """The group on which `call` may start a collective now."""
-    exchange = require_master(call)
-    if this_thread().in_callback:
+    collectives = require_master(call)
+    if persona.this_thread().in_callback:
         raise ProgressError(
             f"cannot start {call} inside a callback or a plain RPC handler, where members could "
             "not keep their collectives in one order; start it from main"
         )
-    return exchange.world if team is None else group_of(call, team)
+    if collectives.here.lock.held():  # See `is_interrupted`.
+        raise ProgressError(
+            f"a signal handler or finaliser cannot start {call}; have it set a flag for main"
+        )
+    return collectives.world if team is None else group_of(call, team)
 
 
-Notifier = tuple[Completions, Completion]
-_YIELDS = {"nothing": 0, "value": 1, "maybe": 2}
+class WatchedFuture(Future):  # type: ignore[type-arg]
+    """A collective's future, which warns if it is dropped unused."""
+
+    __module__ = "pgas"
+    __qualname__ = "Future"
+
+    _site: Site
+
+    def __del__(self) -> None:
+        if not self._used and self._due != _NEVER and self._failure is None and self._site:
+            signatures.warn_dropped(self._call, *self._site)
 
 
-def notifier_for(name: str, cx: Completions | None, yields: str) -> Notifier:
-    asked = notifiers.checked(name, cx)
-    if cx is None:
-        watched = WatchedFuture.__new__(WatchedFuture)
-        watched._set_up(this_thread().current, name)
-        return asked, watched
-    return asked, notifiers.completion_for(name, asked, _YIELDS[yields])
+def _call_site() -> Site:
+    """The nearest caller outside the library."""
+    global _latest_caller
+    frame: Any = _getframe()
+    while frame is not None:
+        code = frame.f_code
+        if code is _latest_caller or not code.co_filename.startswith(LIBRARY):
+            _latest_caller = code
+            return code, frame.f_lasti
+        frame = frame.f_back
+    return None
 
 
-def may_borrow(notifier: Notifier) -> bool:
-    """Whether the input may be used after the call. Waiting for peers instead could deadlock."""
-    return not notifier[0]._blocking
+def _completion(name: str, c: Collective, cx: Completions, yields: int) -> Completion:
+    if len(cx._listeners) == 1:
+        request = cx._listeners[0]
+        if request.is_future and request.event == _OPERATION:
+            watched: WatchedFuture = WatchedFuture.__new__(WatchedFuture)
+            watched._set_up(c.group.here.master, name)
+            watched._site = c.site
+            return watched
+    return notifier.completion_for(name, cx, yields)
 
 
-def start(
-    group: Group,
-    call: Call,
-    notifier: Notifier,
-    algorithm: Callable[..., Algorithm],
-    *args: Any,
-    targets: Iterable[int] | None = None,
-    borrows: bool = False,
-) -> Any:
-    """Run `algorithm(collective, *args)`, and return what the user's call returns.
-
-    `targets` are the members that run the remote completions, if that is not just this one, and
-    `borrows` says that the input is read after this call.
-    """
-    exchange = this_exchange(call[0])
-    here, site, number = exchange.here, call_site(), group.started
-    asked, sink = notifier
-    remote = [
-        here.rpc_client.prepare("as_rpc", _when_landed, (group.id, number, fn, *arguments))
-        for fn, arguments in asked._remote
-    ]
-    with exchange.engine.lock:
-        result = sink._begin()
-        if type(result) is WatchedFuture:
-            result._site = site
-        c = Collective(exchange, group, call, site, sink)
-        c.algorithm = algorithm(c, *args)
-        if number % _LEAD == _LEAD - 1 and (call[1] is not None or "scan" in call[0]):
-            c.algorithm = _then_wait_for_all(c, c.algorithm)
-        exchange.start(c)
-    if not borrows:
-        sink._source_done(True)
-    for invocation in remote:
-        for target in (group.me,) if targets is None else targets:
-            here.rpc_client.call(exchange.engine.endpoint(group.ranks[target]), invocation, None)
+def start(name: str, c: Collective, cx: Completions, yields: int) -> Any:
+    """Start `c`, whole or not at all. Returns what the user's call returns."""
+    group = c.group
+    here, collectives = group.here, group.engine
+    c.site = None if c.call.is_leaving else _call_site()
+    completion = c.completion = _completion(name, c, cx, yields)
+    remote = _prepare_remote(group, cx) if cx._remote else None
+    if c.call.runs_ahead and group.started % _LEAD == _LEAD - 1:
+        c.steps += group.plan.signals(met=False)
+    result = completion._begin()
+    try:
+        here.lock.acquire()
+        collectives.start(c)
+    except BaseException as error:  # The other members can no longer be served.
+        here.fail(error)
+        raise
+    finally:
+        here.lock.release()
+    if remote is not None:
+        _call_remote(c, remote)
+    if not c.borrows:
+        completion._source_done(True)
     return result
 
 
-def _then_wait_for_all(c: Collective, algorithm: Algorithm) -> Algorithm:
-    make = yield from algorithm
-    yield from signal(c, c.group.signals(met=False))
-    return make
+def _prepare_remote(group: Group, cx: Completions) -> list[Any]:
+    prepare = group.here.rpc_client.prepare
+    return [
+        prepare("as_rpc", _when_landed, (group.id, group.started, fn, *arguments))
+        for fn, arguments in cx._remote
+    ]
+
+
+def _call_remote(c: Collective, invocations: list[Any]) -> None:
+    group, root = c.group, c.call.terms.root
+    targets: Iterable[int] = [group.me if root is None else root]
+    if c.call.name in ("broadcast", "scatter"):
+        targets = range(group.size if group.me == root else 0)
+    for invocation in invocations:
+        for target in targets:
+            group.here.rpc_client.call(group.endpoint(target), invocation, None)
 
 
 def _when_landed(id: int, number: int, fn: Callable[..., object], *args: Any) -> Future[None]:
     """The RPC that carries a remote completion, and waits at its target for the collective."""
-    exchange = this_exchange("as_rpc")
-    here = exchange.here
-    landed: Future[None] = pending(here.master, "")
+    collectives = this_engine("as_rpc")
+    here = collectives.here
+    landed: Future[None] = future.pending(here.master, "")
 
     def run(_: None) -> None:
-        if not (id in exchange.groups and exchange.groups[id].fails(number)):
+        if not (id in collectives.groups and collectives.groups[id].fails(number)):
             invocation = here.rpc_client.prepare("as_rpc", fn, args)
-            here.rpc_client.call(exchange.engine.endpoint(here.rank), invocation, None)
+            here.rpc_client.call(here.endpoint(here.rank), invocation, None)
 
-    exchange.follow(id, number, lambda: here.master._post(landed._succeed, None))
+    collectives.follow(id, number, lambda: landed._done(None))
     return landed.then(run)

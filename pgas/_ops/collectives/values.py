@@ -1,94 +1,167 @@
-"""Users' values as they travel: a label, which `marshal` can carry, and if large a body."""
+"""Users' values as they travel: a label of bytes, and if large a body apart from it.
+
+A label's first byte gives its form. Python's own numbers are left as `marshal` writes them, which
+begins with a higher byte.
+"""
 
 from __future__ import annotations
 
 import pickle
-from typing import Any, Final
+from marshal import dumps, loads
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pgas_transports import raw
 from pgas_transports.copy_engine import as_bytes
-from pgas_transports.copy_engine.arrays import opaque
 
 from ..._async.future import Future
-from ..._comm import outcomes
-from ..._comm.serialization import pack, plain_size, unpack
+from ..._comm import outcomes, serialization
 from ..._memory import operands
 
 Array = NDArray[Any]
+Layout = tuple[Any, Any, int]
+"""A dtype, or `None` for a pickle; a shape; and a size in bytes."""
 
-Label = tuple[int, Any, int, Any]
-"""A form; an array's dtype and shape; the size of the body, or 0; and else the data itself."""
+_PICKLED = 1
+_RAISED = 2
+_SCALAR = 3
+"""An index in `_SCALAR_TYPES`, then the number."""
+_ARRAY = 4
+"""The header's length in 3 bytes and a marshalled layout, then the items."""
+_APART = 5
+"""Such a header alone, for a body."""
 
-PLAIN: Final = 0
-PICKLED: Final = 1
-ARRAY: Final = 2
-SCALAR: Final = 3
-RAISED: Final = 4
-
-LARGE: Final = 32 * 1024
+_LARGE = 32 * 1024
 """The size from which a value has a body."""
-NO_BODY: Final = memoryview(b"")
+_MOST_CACHED = 1024
+
+_BOOL = np.dtype(bool)
+_SCALAR_TYPES = [np.dtype(code) for code in "?bBhHiIlLqQefdgFDG"]
+_SCALAR_HEADERS = {dtype.type: bytes([_SCALAR, i]) for i, dtype in enumerate(_SCALAR_TYPES)}
+_headers: dict[tuple[Any, ...], bytes] = {}
+_layouts: dict[bytes, Layout] = {}
 
 
-def wrap(call: str, value: Any, *, borrow: bool = True) -> tuple[Label, memoryview]:
-    """Copies `value`, except that with `borrow` a large array may be its own body."""
-    if type(value) is np.ndarray and value.itemsize and not value.dtype.hasobject:
-        dense, small = value, value.nbytes < LARGE
-        if not (value.flags.c_contiguous and (borrow or small)):
-            dense = value.view(opaque(value.itemsize)).copy()
-        if small:
-            return (ARRAY, kind_of(value), 0, dense.tobytes()), NO_BODY
-        return (ARRAY, kind_of(value), value.nbytes, None), as_bytes(dense)
-    if plain_size((value,)):
-        return (PLAIN, None, 0, value), NO_BODY
-    if isinstance(value, np.number) and type(value) is value.dtype.type:
-        return (SCALAR, value.dtype.str, 0, value.tobytes()), NO_BODY
+def encode(call: str, value: Any, bodies: list[Any] | None = None, borrow: bool = False) -> bytes:
+    """The label of a copy of `value`. If it is large, its body is added to `bodies`, if given.
+
+    With `borrow`, an array may be its own body.
+    """
+    kind = type(value)
+    if kind is float or kind is int or kind is bool or value is None:
+        return dumps(value, 2)
+    if raw.is_array(value):
+        dtype = raw.dtype_of(value)
+        if raw.is_number(dtype) or (dtype.itemsize and not dtype.hasobject):
+            if bodies is None or raw.nbytes(value) < _LARGE:
+                return raw.joined(_array_header(_ARRAY, value), value)
+            dense = value if borrow and raw.is_dense(value) else raw.cast(value, dtype)
+            bodies.append(as_bytes(dense))
+            return _array_header(_APART, value)
+    header = _SCALAR_HEADERS.get(kind)
+    if header is not None:
+        number = raw.exact(value, _SCALAR_TYPES[header[1]])
+        return raw.joined(header, np.asarray(value) if number is None else number)
     if isinstance(value, Future):
         raise TypeError(f"{call} was given a Future as its value; is an `await` missing?")
-    packed = pack(value, f"{call}: the value, a {type(value).__name__},")
-    if len(packed) < LARGE:
-        return (PICKLED, None, 0, bytes(packed)), NO_BODY
-    return (PICKLED, None, len(packed), None), memoryview(packed)
+    packed = serialization.pack(value, f"{call}: the value, a {kind.__name__},")
+    if bodies is None or len(packed) < _LARGE:
+        return b"\x01" + packed
+    bodies.append(memoryview(packed))
+    return _header(_APART, (None, None, len(packed)))
 
 
-def kind_of(array: Array) -> tuple[str | bytes, tuple[int, ...]]:
-    dtype = array.dtype
-    simple = dtype.kind != "V" and dtype.metadata is None and dtype.isbuiltin != 2
-    return dtype.str if simple else pickle.dumps(dtype), array.shape
+def encode_error(error: Exception, rank: int) -> bytes:
+    """A label whose `decode` raises `error`."""
+    return b"\x02" + bytes(outcomes.of_error(error, rank)[1])
 
 
-def unwrap(label: Label, body: memoryview) -> Any:
+def _header(form: int, layout: Layout) -> bytes:
+    text = dumps(layout, 2)
+    return bytes([form]) + (4 + len(text)).to_bytes(3, "little") + text
+
+
+def _array_header(form: int, array: Array) -> bytes:
+    dtype, shape = raw.dtype_of(array), raw.shape_of(array)
+    if not (raw.is_number(dtype) and dtype.metadata is None):  # Equal dtypes may then differ.
+        simple = dtype.kind != "V" and dtype.metadata is None and dtype.isbuiltin != 2
+        return _header(form, (dtype.str if simple else pickle.dumps(dtype), shape, array.nbytes))
+    key = form, dtype, shape
+    header = _headers.get(key)
+    if header is None:
+        header = _header(form, (dtype.str, shape, array.nbytes))
+        _remember(_headers, key, header)
+    return header
+
+
+def _remember(cache: dict[Any, Any], key: Any, value: Any) -> None:
+    if len(cache) >= _MOST_CACHED:
+        cache.clear()
+    cache[key] = value
+
+
+def _layout(header: bytes) -> Layout:
+    """May run user code."""
+    layout = _layouts.get(header)
+    if layout is None:
+        code, shape, nbytes = loads(header[4:])
+        if type(code) is not str:
+            return code and pickle.loads(code), shape, nbytes
+        layout = np.dtype(code), shape, nbytes
+        _remember(_layouts, header, layout)
+    return layout
+
+
+def body_size(label: bytes) -> int:
+    size: int = loads(label[4:])[2] if label[0] == _APART else 0
+    return size
+
+
+def is_body_of(label: bytes, array: Array) -> bool:
+    """Whether the body that goes with `label` can land in `array`."""
+    return raw.is_dense(array) and label == _array_header(_APART, array)
+
+
+def decode(label: bytes, body: Any = None) -> Any:
     """The value, which keeps `body` as its memory. May run user code."""
-    form, kind, size, data = label
-    if form == PLAIN:
-        return data
-    if form == ARRAY:
-        dtype, shape = kind
-        dtype = dtype if type(dtype) is str else pickle.loads(dtype)
-        return np.ndarray(shape, dtype, body if size else bytearray(data))
-    if form == SCALAR:
-        return np.frombuffer(data, kind)[0]
-    if form == RAISED:
-        raise outcomes.rebuild(data)
-    return unpack(body if size else data)
+    form = label[0]
+    if form > _APART:
+        return loads(label)
+    if form == _ARRAY:
+        start = label[1] | label[2] << 8 | label[3] << 16
+        dtype, shape, _ = _layout(label[:start])
+        return raw.array_from(label, start, shape, dtype)
+    if form == _SCALAR:
+        return raw.scalar_from(label, 2, _SCALAR_TYPES[label[1]])
+    if form == _PICKLED:
+        return serialization.unpack(label[1:])
+    if form == _RAISED:
+        raise outcomes.rebuild(label[1:])
+    dtype, shape, _ = _layout(label)
+    return serialization.unpack(body) if dtype is None else np.ndarray(shape, dtype, body)
 
 
-def new_body(nbytes: int) -> memoryview:
-    return np.empty(nbytes, np.uint8).data if nbytes else NO_BODY
-
-
-def copy_of(body: memoryview) -> memoryview:
-    return np.array(body).data if body else NO_BODY
+def is_like(out: Any, array: Any) -> bool:
+    """Whether both are arrays, and `out` can take the items of `array` as they are."""
+    return (
+        raw.is_array(out)
+        and raw.is_array(array)
+        and raw.is_number(raw.dtype_of(out))
+        and raw.same_dtype(raw.dtype_of(out), raw.dtype_of(array))
+        and raw.has_shape(out, raw.shape_of(array))
+        and raw.is_writable(out)
+        and raw.is_dense(out)
+    )
 
 
 def checked_out(call: str, out: Any, value: Any = None) -> Array:
     """`out` as a writable array, which can hold `value` if that is an array."""
-    known = type(value) is np.ndarray
-    dtype = value.dtype if known else getattr(out, "dtype", np.dtype(bool))
+    known = raw.is_array(value)
+    dtype = raw.dtype_of(value) if known else getattr(out, "dtype", _BOOL)
     array = operands.destination(call, out, dtype)
-    if known:
+    if known and not raw.has_shape(array, raw.shape_of(value)):
         require_shape(call, value.shape, array)
     return array
 
@@ -104,6 +177,9 @@ def store(call: str, value: Any, out: Any) -> Any:
     """The value of a collective whose result is `value`, and which may have been given `out`."""
     if out is None:
         return value
+    if is_like(out, value) and raw.is_dense(value):
+        raw.copy(out, value)
+        return out
     array = checked_out(call, out, value)
     source = operands.source(call, value, array.dtype)
     if source.ndim or array.size != 1:

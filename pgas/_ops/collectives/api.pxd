@@ -1,0 +1,12 @@
+cimport cython
+
+from ..._async cimport notifier
+from ..._comm cimport engine
+from . cimport gather_scatter, reduce_small, starting
+from .collective cimport Collective, Group
+
+cdef object _NO_RESULT, _RESULT, _RESULT_UNLESS_NONE
+
+cdef _reduce(name, Group group, value, op, root, out, cx)
+cdef _checked_root(name, Group group, root)
+cdef list _one_each(name, Group group, given)

@@ -1,0 +1,23 @@
+cimport cython
+from libc.stdint cimport uint64_t
+
+from pgas_transports cimport raw
+
+cdef Py_ssize_t _SLOT, _PAYLOAD, _CAPACITY
+
+@cython.final
+cdef class SharedSlots:
+    cdef readonly Py_ssize_t index
+    cdef readonly uint64_t turn
+    cdef readonly list heaps, queue, reserved
+    cdef public list scratch
+    cdef list _members, _wakers
+
+    @cython.locals(slot=Py_ssize_t)
+    cpdef bint post(self, uint64_t number, uint64_t signature, bytes payload) except -1
+    @cython.locals(slot=Py_ssize_t, index=Py_ssize_t)
+    cpdef Py_ssize_t absent(self) except -2
+    @cython.locals(slot=Py_ssize_t, index=Py_ssize_t)
+    cpdef Py_ssize_t differing(self, uint64_t number, uint64_t signature) except -2
+    @cython.locals(slot=Py_ssize_t, length=Py_ssize_t)
+    cpdef list read(self)

@@ -1,0 +1,26 @@
+cimport cython
+
+from ..._async cimport future, notifier, persona
+from ..._async.completions cimport Completions, Request
+from ..._async.future cimport Completion, Future
+from ..._comm cimport engine
+from .collective cimport Collective, Group
+from .engine cimport CollectiveEngine
+
+cdef int _LEAD, _OPERATION
+cdef long long _NEVER
+cdef object _getframe, _latest_caller
+
+cdef class WatchedFuture(Future):
+    cdef tuple _site
+
+cpdef CollectiveEngine this_engine(call)
+@cython.locals(group=Group)
+cpdef Group group_of(call, team)
+cpdef CollectiveEngine require_master(call)
+cpdef Group enter(call, team)
+cdef tuple _call_site()
+@cython.locals(request=Request, watched=WatchedFuture)
+cdef Completion _completion(name, Collective c, Completions cx, yields)
+@cython.locals(collectives=CollectiveEngine, completion=Completion)
+cpdef start(name, Collective c, Completions cx, yields)
