@@ -30,7 +30,8 @@ cdef class Fold:
 
         @np.errstate(all="ignore")
         def fallback(first, second, out):
-            ufunc(np.frombuffer(first, dtype), np.frombuffer(second, dtype), np.frombuffer(out, dtype))
+            result = np.frombuffer(out, dtype)
+            ufunc(np.frombuffer(first, dtype), np.frombuffer(second, dtype), out=result)
 
         self._fallback = fallback
         for i in range(loops.ntypes if dtype.kind in "biufc" else 0):

@@ -188,3 +188,15 @@ async def test_a_refused_call_starts_nothing():
         pgas.barrier()
     assert promise.dependencies == 1
     assert await pgas.reduce_all(1) == 3
+
+
+async def test_the_one_future_that_cx_asks_for_warns_if_dropped():
+    lone = operation_cx.as_future()
+    for cx in lone, lone | source_cx.as_lpc(pgas.current_persona(), id):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            pgas.barrier(cx=cx)
+            assert await pgas.reduce_all(1, cx=cx) == 3
+            await pgas.quiesce()
+        [warning] = caught
+        assert "barrier was never awaited" in str(warning.message)

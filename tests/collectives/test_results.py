@@ -16,7 +16,7 @@ everywhere = pytest.mark.spmd(ranks=[2, 5], transports=["shm", "tcp", "mixed"])
 on_three = pytest.mark.spmd(ranks=3, transports=["shm", "tcp", "mixed"])
 
 COUNTS = [0, 2, 253, 5000, 90_001]
-"""Of 8-byte elements: empty, fewer than ranks, too many for the board, streamed, and chunked."""
+"""Of 8-byte elements: empty, fewer than ranks, too many for the slots, streamed, and chunked."""
 
 
 async def teams():
@@ -246,11 +246,38 @@ async def test_a_large_reduction_holds_and_sends_a_small_multiple_of_its_data():
 async def test_collectives_work_when_shared_memory_for_them_runs_out():
     from pgas._memory import space
 
-    with_board = await pgas.world().dup()
+    with_slots = await pgas.world().dup()
     if pgas.rank_me() == 1:
         for power in range(24, 6, -1):
             space.current().reserve(1 << power)
-    for team in with_board, await pgas.world().dup():
+    for team in with_slots, await pgas.world().dup():
         await pgas.barrier(team=team)
         for count in COUNTS:
             await check_reductions(team, lambda r: np.arange(count) + r, operator.add, 1)  # noqa: B023
+
+
+@on_three
+async def test_scalars_keep_their_type_and_fold_as_they_do_serially():
+    world = pgas.world()
+    for code in "?bBhHiIlLqQefdgFDG":
+        kind = np.dtype(code).type
+        await check_moves(world, lambda a, b: kind(a + b), 1)  # noqa: B023
+        await check_reductions(world, lambda r: kind(r + 1), operator.mul, 2)  # noqa: B023
+        total = await pgas.reduce_all(np.ones(5, kind))
+        assert (total.dtype, total.tolist()) == (kind, [kind(3)] * 5)
+    await check_moves(world, lambda a, b: [True, -(2**200), np.timedelta64(a, "s")][b], 0)
+    await check_reductions(world, lambda r: 2**63 - 1, operator.add, 0)
+    await check_reductions(world, lambda r: r == 1, operator.or_, 1)
+
+
+@pytest.mark.spmd(ranks=2, transports=["shm", "tcp"])
+async def test_a_root_sends_few_medium_values_unasked():
+    go, values = pgas.DistObject(pgas.Promise()), [np.full(10_000, i) for i in range(40)]
+    if pgas.rank_me():
+        await go.value.get_future()
+    with counted() as changes:
+        futures = [pgas.broadcast(value) for value in values]
+    if not pgas.rank_me():
+        await pgas.rpc(1, lambda go: go.value.fulfill_anonymous(), go)
+        assert changes["bytes_sent"] < 17 * values[0].nbytes
+    assert all_same(list(await pgas.when_all(*futures)), values)

@@ -12,6 +12,7 @@ from typing import Any
 
 from ..._async.future import Completion
 from ..._comm.endpoint import Endpoint
+from ..._comm.engine import Engine
 from ..._comm.poller import Watch
 from ..._comm.registry import Unconstructed
 from . import messages, plan, signatures
@@ -62,7 +63,7 @@ class Group:
     ) -> None:
         """`offsets` says where each member has reserved its slots, if it could."""
         self.engine = engine
-        self.here = engine.here
+        self.here: Engine = engine.here
         self._followers = engine.followers
         self.id = id
         self.name = name
@@ -231,7 +232,7 @@ class Collective(Watch):
         if group._followers or group.ended:
             group.engine.after_ending(group, self.number)
 
-    def on_master(self, retry: Callable[[Any], None], missing: Unconstructed) -> None:
+    def retry_when_made(self, retry: Callable[[Any], None], missing: Unconstructed) -> None:
         """Have the master persona call `retry(self)` once what is missing has been made."""
         here = self.group.here
         here.registry.defer(missing.name, partial(here.master._post, retry, self))
@@ -321,7 +322,7 @@ def _conclude(c: Collective) -> None:
     try:
         value = c.result()
     except Unconstructed as missing:
-        c.on_master(_conclude, missing)
+        c.retry_when_made(_conclude, missing)
     except Exception as error:
         c.completion._fail(error)
     else:

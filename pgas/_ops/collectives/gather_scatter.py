@@ -94,7 +94,7 @@ class Movement(Collective):
         body = None if held is None else held.get(index)
         if body is None:
             return
-        if action == _SEND_BODIES or action == _RELAY_BODIES:  # noqa: PLR1714, SIM109
+        if action == _SEND_BODIES or action == _RELAY_BODIES:  # noqa: SIM109
             self.streams().send(peer, body)
         else:
             self._keep(index, body)
@@ -105,7 +105,7 @@ class Movement(Collective):
 
     def _place(self, index: int, size: int) -> memoryview:
         # An `out` may overlap what this member is still sending.
-        into = self._into if self._own is None else None
+        into: Any = self._into if self._own is None else None
         self._landed = into is not None and values.is_body_of(self.parts[index], into)
         place = as_bytes(into) if self._landed else raw.empty(size, _BYTE).data
         self._bodies = self._bodies or {}

@@ -63,9 +63,7 @@ class Plan:
         self.mates = topology.mates(me)
         self.spans_nodes = len(topology.nodes) > 1
         leads = me == self.mates[0]
-        self._doubling = (
-            schedules.doubling(topology.leaders, topology.node_of[me]) if leads else []
-        )
+        self._doubling = schedules.doubling(topology.leaders, topology.node_of[me]) if leads else []
         self._node_trees: dict[int, Tree] = {}
 
     def node_tree(self, root: int) -> Tree:

@@ -114,7 +114,7 @@ class Reduction(Collective):
             self._in_place = out is not None and values.is_like(out, value)
 
     def step(self, action: int, peer: int, argument: Any) -> bool:
-        if len(self.parts) > 1 and (action == _SEND or action == _APPEND):  # noqa: PLR1714, SIM109
+        if len(self.parts) > 1 and (action == _SEND or action == _APPEND):  # noqa: SIM109
             if self.call.fold is None:
                 self.suspend()
                 self.group.here.master._post(_fold_on_master, self)
@@ -159,7 +159,7 @@ def _fold_on_master(c: Reduction) -> None:
     try:
         label = values.encode(c.call.name, c._fold_objects())
     except Unconstructed as missing:
-        c.on_master(_fold_on_master, missing)
+        c.retry_when_made(_fold_on_master, missing)
         return
     except Exception as error:
         label = values.encode_error(error, here.rank)

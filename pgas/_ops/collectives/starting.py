@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ..._async import completions, future, notifier, persona
@@ -99,15 +98,26 @@ def _call_site() -> Site:
     return None
 
 
+def _watched(name: str, c: Collective) -> WatchedFuture:
+    watched: WatchedFuture = WatchedFuture.__new__(WatchedFuture)
+    watched._set_up(c.group.here.master, name)
+    watched._site = c.site
+    return watched
+
+
 def _completion(name: str, c: Collective, cx: Completions, yields: int) -> Completion:
     if len(cx._listeners) == 1:
         request = cx._listeners[0]
         if request.is_future and request.event == _OPERATION:
-            watched: WatchedFuture = WatchedFuture.__new__(WatchedFuture)
-            watched._set_up(c.group.here.master, name)
-            watched._site = c.site
-            return watched
+            return _watched(name, c)
     return notifier.completion_for(name, cx, yields)
+
+
+def _watch_through(name: str, c: Collective, lone: Any) -> Any:
+    """Stand in for the one future among several completions."""
+    watched = _watched(name, c)
+    lone._when_ready(lambda ready: watched._copy(ready))
+    return watched
 
 
 def start(name: str, c: Collective, cx: Completions, yields: int) -> Any:
@@ -120,6 +130,8 @@ def start(name: str, c: Collective, cx: Completions, yields: int) -> Any:
     if c.call.runs_ahead and group.started % _LEAD == _LEAD - 1:
         c.steps += group.plan.signals(met=False)
     result = completion._begin()
+    if type(result) is Future:
+        result = _watch_through(name, c, result)
     try:
         here.lock.acquire()
         collectives.start(c)
