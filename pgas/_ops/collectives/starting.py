@@ -12,6 +12,7 @@ from ..._async.future import Completion, Future
 from ..._comm import engine
 from ..._errors import ProgressError
 from ..._frames import LIBRARY
+from ..._raw.classes import publish
 from . import signatures
 from .collective import Collective, Group
 from .engine import CollectiveEngine
@@ -83,6 +84,9 @@ class WatchedFuture(Future):  # type: ignore[type-arg]
     def __del__(self) -> None:
         if not self._used and self._due != _NEVER and self._failure is None and self._site:
             signatures.warn_dropped(self._call, *self._site)
+
+
+publish(WatchedFuture)
 
 
 def _call_site() -> Site:
