@@ -62,7 +62,7 @@ class Completion(Condition):
 
     _persona: Persona
     _call: str
-    """The operation, as users know it."""
+    """The operation, as users know it; empty for one of the library's own."""
     _span: Any
     """What the job's observer gave for it, until it ends."""
 
@@ -94,7 +94,9 @@ class Completion(Condition):
 
     def _show_start(self) -> None:
         observer = job.current().observer
-        self._span = None if observer is None else observer.begin("operation", self._call)
+        self._span = None
+        if observer is not None and self._call:
+            self._span = observer.begin("operation", self._call)
 
     def _show_end(self) -> None:
         if self._span is not None:

@@ -78,6 +78,7 @@ async def test_floods_from_handlers_and_threads_finish():
 
 async def test_completions_do_not_pile_up_until_user_level_progress():
     p = (await pgas.all_gather(pgas.new_array(8)))[1 - pgas.rank_me()]
+    await pgas.rput(0, p)  # Makes the endpoint.
     promise, puts = pgas.Promise(), 300
     for cx in None, pgas.operation_cx.as_promise(promise):
         gc.collect()

@@ -176,8 +176,8 @@ class Member(Bootstrap):
         faulthandler.cancel_dump_traceback_later()
         _flush()
         _say(f"pgas: rank {self.rank}:\n{trim(whereabouts()).rstrip()}\n")
-        if (job := sys.modules.get("pgas._job.job")) and (joined := job.current):
-            joined.merge_trace()
+        if (job := sys.modules.get("pgas._async.job")) and (here := job.current()).open:
+            here.membership.merge_trace()
 
 
 def _host() -> bytes:

@@ -31,7 +31,7 @@ def agree(name: str, counts: Array) -> Future[Any]:
     c.call.fold = _SUM
     with engine.here.lock:
         c.contribute(np.append(counts, engine.surplus()).astype(np.int64), np.add, None)
-    total: Future[Any] = starting.start(name, c, notifier.checked(name, None), notifier.RESULT)
+    total: Future[Any] = starting.start("", c, notifier.checked(name, None), notifier.RESULT)
     return total
 
 
