@@ -12,9 +12,8 @@ from .._frames import LIBRARY
 from .serialization import pack, unpack
 from .wire import Payload
 
-PLAIN: Final = 0
-PACKED: Final = 1
-RAISED: Final = 2
+RETURNED: Final = 0
+RAISED: Final = 1
 
 _NOTE: Final = "Raised on rank "
 

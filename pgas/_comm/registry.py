@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 import threading
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
@@ -50,6 +51,9 @@ class Registry:
         self._lock = threading.Lock()
         self.waiting: dict[Name, list[Callable[[], None]]] = {}
         """What to retry, by the name it waits for, without its variant."""
+        self._tokens: dict[int, tuple[bytes, object]] = {}
+        """By `id`, which the entry keeps taken."""
+        self._by_token: dict[bytes, object] = {}
 
     def reserve(self, kind: str, scope: Hashable) -> Name:
         """The next name in `scope`. Messages that use it wait until `settle`."""
@@ -84,6 +88,8 @@ class Registry:
 
     def remove(self, name: Name) -> None:
         del self._live[name]
+        # New ones, so that a thread that has just found the instance adds it to the old.
+        self._tokens, self._by_token = {}, {}
 
     def find(self, name: Name) -> Any:
         instance = self._live.get(name)
@@ -117,6 +123,31 @@ class Registry:
         if getattr(current(), "registry", None) is not self or name not in self._live:
             raise Destroyed(f"this {name.kind} has been destroyed, or its job has ended")
         return load, (self.job, members, *name)
+
+
+def token_of(instance: Any) -> bytes | None:
+    """What stands for a registered object in a message; `None` if it has its own way to travel."""
+    here: Registry | None = getattr(current(), "registry", None)
+    tokens = {} if here is None else here._tokens
+    known = tokens.get(id(instance))
+    if known is None:
+        try:
+            reduced = instance.__reduce__()
+        except Destroyed as error:
+            raise ValueError(str(error)) from None
+        if reduced[0] is not load:
+            return None
+        known = tokens[id(instance)] = pickle.dumps(reduced[1]), instance
+    return known[0]
+
+
+def from_token(token: bytes) -> Any:
+    here: Registry | None = getattr(current(), "registry", None)
+    instances = {} if here is None else here._by_token
+    instance = instances.get(token)
+    if instance is None:
+        instance = instances[token] = load(*pickle.loads(token))
+    return instance
 
 
 def load(job: int, members: int, *name: Any) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 
 from .._async import passes, persona
 from .._async.future import Completion
+from .._raw import buffers
 from . import functions, outcomes, serialization, wire
 from .endpoint import Endpoint
 from .engine import Engine
@@ -18,22 +19,20 @@ from .loopback import nothing
 from .registry import Registry, Unconstructed
 from .wire import Malformed, Payload
 
-Call = tuple[int, Any, int]
-"""A function's number; its arguments, as a tuple of plain values or packed; and their size."""
+Call = tuple[int, Payload]
+"""A function's number, and its packed arguments."""
 
 _BATCH_BYTES = 12 * 1024
 _MESSAGE_COST = 256  # What a message costs its receiver in memory, beyond its bytes.
-_INLINE, _MARSHAL, _PLAIN = wire.INLINE, wire.MARSHAL, outcomes.PLAIN
-_CALLS = wire.KIND.pack(wire.CALLS)
-_dumps, _loads = marshal.dumps, marshal.loads
+_CALL_COST = 32  # Likewise for a call.
+_INLINE, _CALLS, _RETURNED = wire.INLINE, wire.CALLS, outcomes.RETURNED
 
 
 class Outbox:
     """This rank's calls to one peer."""
 
     def __init__(self, window: int) -> None:
-        self.batch: list[tuple[int, int, Any]] = []
-        self.batch_bytes = 0
+        self.batch = buffers.writer()
         self.defined = 0
         """How many of this rank's functions the peer knows."""
         self.window = window
@@ -60,6 +59,8 @@ class RpcClient:
         self.stalled = 0
         """How many threads are waiting for a target to catch up."""
         self.on_stall: Callable[[], None] = nothing
+        self._decode_reply = self._decode  # Bound once.
+        serialization.keep_freed_buffers()
         engine.abort_hooks.append(self._abort)
         engine.handle(wire.REPLY, self._on_reply)
         engine.handlers[wire.GRANT] = self._on_grant
@@ -78,11 +79,10 @@ class RpcClient:
             observer.slice("call", f"{what} {name}", now)
             observer.arrow("s", arrow, now)
             number, args = functions.TRACED, (name, arrow, number, *args)
-        size = serialization.plain_size(args)
-        if size:
-            return number, args, size
-        packed = serialization.pack(args, partial(functions.name_call, what, fn))
-        return number, packed, len(packed) + 32
+        packed = serialization.flatten(args)
+        if packed is None:
+            packed = serialization.pack_by_pickle(args, partial(functions.name_call, what, fn))
+        return number, packed
 
     def charge(self, endpoint: Endpoint, call: Call) -> None:
         """Count `call` against the target's window, waiting if this rank is too far ahead."""
@@ -93,8 +93,7 @@ class RpcClient:
         # What has cut into the engine cannot wait, so the next call does that for it.
         if outbox.window < 0 and not self._engine.lock.held():
             self._wait_for_room(endpoint, outbox)
-        size = call[2]
-        outbox.window -= size
+        outbox.window -= len(call[1]) + _CALL_COST
 
     def _wait_for_room(self, endpoint: Endpoint, outbox: Outbox) -> None:
         """Open the next window of calls, first waiting until the one before the last has run."""
@@ -169,35 +168,40 @@ class RpcClient:
 
     def send(self, endpoint: Endpoint, call: Call, reply: int = 0, batch: bool = False) -> None:
         """Make `call` now, or with `batch` by the next poll, despite fences. Needs the lock."""
-        number, args, size = call
+        number, args = call
+        size = len(args)
         self.begun += 1
-        if size > _INLINE and type(args) is not tuple:
+        if size > _INLINE:
             self._send_large(endpoint, number, reply, args)
             return
         outbox: Outbox = endpoint.calls
-        outbox.batch.append((number, reply, args))
-        outbox.batch_bytes += size - 16  # A size allows for more than the header that is sent.
-        if not batch or outbox.batch_bytes > _BATCH_BYTES:
+        out = outbox.batch
+        if out.size() + size > _INLINE:
             self.flush(endpoint)
-        elif len(outbox.batch) == 1:
+        is_first = not out.size()
+        if is_first:
+            out.byte(_CALLS)
+        out.integer(number)
+        out.integer(reply)
+        out.blob(args)
+        if not batch or out.size() > _BATCH_BYTES:
+            self.flush(endpoint)
+        elif is_first:
             self._engine.soon(partial(self.flush, endpoint))
 
     def flush(self, endpoint: Endpoint) -> None:
         """Send the batch as one message. Needs the lock."""
         outbox: Outbox = endpoint.calls
-        if outbox.batch:
+        if outbox.batch.size():
             self._define(endpoint, outbox)
-            calls = _dumps(outbox.batch, _MARSHAL)
-            outbox.batch = []
-            outbox.batch_bytes = 0
             outbox.window -= _MESSAGE_COST
-            endpoint.post(_CALLS, calls)
+            endpoint.send(outbox.batch.take())
 
     def _define(self, endpoint: Endpoint, outbox: Outbox) -> None:
         if outbox.defined < len(self._functions.definitions):
             news = self._functions.definitions[outbox.defined :]
             outbox.defined += len(news)
-            endpoint.post(wire.KIND.pack(wire.DEFINE), _dumps(news))
+            endpoint.post(wire.KIND.pack(wire.DEFINE), marshal.dumps(news))
 
     def _send_large(self, endpoint: Endpoint, number: int, reply: int, args: Payload) -> None:
         self.flush(endpoint)
@@ -221,23 +225,31 @@ class RpcClient:
             raise Malformed(f"rank {peer} granted room that nothing asked for")
         outbox.probing = False
 
-    def _on_reply(self, peer: int, head: bytes, payload: Payload | None = None) -> None:
-        try:
-            reply, outcome, value = _loads(head[1:])
-            sink = self.awaited.pop(reply, None)
-        except (ValueError, TypeError) as error:
-            raise Malformed(f"rank {peer} sent a reply that cannot be read: {error}") from None
+    def _on_reply(self, peer: int, head: bytes, body: Payload | None = None) -> None:
+        self._accept(peer, head, body)
+
+    def _accept(self, peer: int, head: bytes, body: Payload | None) -> None:
+        source = buffers.reader(head, 1, len(head))
+        reply = source.integer()
+        outcome = source.byte()
+        sink = self.awaited.get(reply)
         if sink is None:
             raise Malformed(f"rank {peer} answered call {reply}, which is not awaited")
-        self.answered += 1
-        if outcome == _PLAIN:
+        if body is None and outcome == _RETURNED and serialization.is_plain(head, source.position):
+            try:
+                value = serialization.unpack_part(head, source.position, len(head))
+            except (ValueError, TypeError, IndexError) as error:
+                raise Malformed(f"rank {peer} sent a reply that cannot be read: {error}") from None
             sink._done(value)
         else:
-            sink._persona._post(self._decode, (sink, outcome, payload or value))
+            payload = head[source.position :] if body is None else body
+            sink._persona._post(self._decode_reply, (sink, outcome, payload))
+        del self.awaited[reply]
+        self.answered += 1
 
     def _decode(self, reply: tuple[Completion, int, Payload]) -> None:
         sink, outcome, payload = reply
-        if outcome == outcomes.RAISED:
+        if outcome != _RETURNED:
             sink._fail(outcomes.rebuild(payload))
             return
         try:

@@ -15,6 +15,7 @@ from typing import Any
 from .._async.future import Future
 from .._async.persona import Persona
 from .._errors import RankFailed
+from .._raw import buffers
 from . import outcomes, serialization, wire
 from .engine import Engine
 from .functions import Function, learn
@@ -22,15 +23,11 @@ from .registry import Registry, Unconstructed
 from .rpc_client import RpcClient
 from .wire import Payload
 
-Calls = list[tuple[int, int, Any]]
-"""Each a function's number, a reply id or 0, and arguments."""
 Task = Callable[[], Coroutine[Any, Any, None]]
 Item = tuple[Callable[[Any], None], Any]
 
-_REPLY = wire.KIND.pack(wire.REPLY)
-_INLINE, _MARSHAL = wire.INLINE, wire.MARSHAL
-_PLAIN, _PACKED = outcomes.PLAIN, outcomes.PACKED
-_dumps, _loads = marshal.dumps, marshal.loads
+_INLINE, _REPLY, _RETURNED = wire.INLINE, wire.REPLY, outcomes.RETURNED
+_name_result = outcomes.name_result
 
 in_async_handler: ContextVar[bool] = ContextVar("pgas in async handler", default=False)
 
@@ -61,10 +58,11 @@ class RpcServer:
         """How many calls without a reply have run to their end."""
         self.running = 0
         """How many `async` handlers have not."""
+        self._batch_runner = self._run_batch  # Bound once.
         client.on_stall = self._grant_all
         engine.handle(wire.DEFINE, self._on_define)
-        engine.handle(wire.CALLS, self._on_calls)
         engine.handle(wire.ARGUMENTS, self._on_arguments)
+        engine.handlers[wire.CALLS] = self._on_calls
         engine.handlers[wire.LARGE_CALL] = self._on_large_call
         engine.handlers[wire.PROBE] = self._on_probe
 
@@ -79,13 +77,12 @@ class RpcServer:
         for definition in marshal.loads(body or head[1:]):
             learn(self._table(peer), definition)
 
-    def _on_calls(self, peer: int, head: bytes, body: Payload | None = None) -> None:
-        # Left marshalled until they run, when they take a tenth of the memory.
-        work = peer, body or head[1:]
+    def _on_calls(self, peer: int, head: bytes) -> None:
+        # Left packed until they run, when they take a tenth of the memory.
         if peer in self.queued:
-            self.queued[peer].append((self._run, work))
+            self.queued[peer].append((self._batch_runner, (peer, head)))
         else:
-            self._master._post(self._run, work)
+            self._master._post(self._batch_runner, (peer, head))
 
     def _on_large_call(self, peer: int, head: bytes) -> None:
         self.queued.setdefault(peer, deque()).append(wire.ID.unpack(head)[1])
@@ -93,7 +90,7 @@ class RpcServer:
 
     def _on_arguments(self, peer: int, head: bytes, payload: Payload) -> None:
         _, serial, number, reply = wire.CALL.unpack_from(head)
-        self._arrived[peer, serial] = self._run, (peer, [(number, reply, payload)])
+        self._arrived[peer, serial] = self._run_alone, (peer, number, reply, payload)
         self._advance(peer)
 
     def _advance(self, peer: int) -> None:
@@ -141,45 +138,62 @@ class RpcServer:
                 self._master._queue.extendleft(reversed(held))
                 self._master._post(lambda _: None, None)  # Wakes its thread.
 
-    def _run(self, work: tuple[int, Calls | Payload]) -> None:
-        if self.gate is not None:
-            self.gate.append((self._run, work))
-            return
-        peer, calls = work
+    def _run_batch(self, work: tuple[int, bytes]) -> None:
+        if self.gate is None:
+            self._run_each(work[0], work[1])
+        else:
+            self.gate.append((self._batch_runner, work))
+
+    def _run_alone(self, work: tuple[int, int, int, Payload]) -> None:
+        if self.gate is None:
+            peer, number, reply, packed = work
+            self._run(peer, self._table(peer), number, reply, packed, 0, len(packed))
+        else:
+            self.gate.append((self._run_alone, work))
+
+    def _run_each(self, peer: int, calls: bytes) -> None:
         table = self.tables.get(peer) or self._table(peer)
-        if not isinstance(calls, list):
+        source = buffers.reader(calls, 1, len(calls))
+        while source.position < len(calls):
             try:
-                calls = _loads(calls)
-            except (ValueError, TypeError, EOFError) as cause:
+                number = source.integer()
+                reply = source.integer()
+                start = source.skip(source.count())
+            except EOFError as cause:
                 raise RankFailed(
                     f"rank {self._engine.rank} got a malformed message from rank {peer}: {cause}"
                 ) from cause
-        for number, reply, args in calls:
-            try:
-                if type(args) is not tuple:
-                    args = self._unpack(peer, number, reply, args)
-                    if args is None:
-                        continue
-                result = table[number](*args)
-            except Exception as error:
-                self.conclude(peer, reply, None, error)
-                continue
-            if reply or result is not None:
-                self.follow(peer, reply, result)
-            else:
-                self.finished += 1
+            self._run(peer, table, number, reply, calls, start, source.position)
 
-    def _unpack(self, peer: int, number: int, reply: int, packed: Payload) -> Any:
-        """The arguments; or `None`, if the call has to wait for a construction."""
+    def _run(
+        self,
+        peer: int,
+        table: list[Function],
+        number: int,
+        reply: int,
+        message: Payload,
+        start: int,
+        end: int,
+    ) -> None:
+        """Make the call whose arguments are `message[start:end]`, once all that they name exists."""
         try:
-            return serialization.unpack(packed)
-        except Unconstructed as missing:
-            work = peer, [(number, reply, packed)]
-            self._registry.defer(missing.name, partial(self._resume, work))
-            return None
+            try:
+                args = serialization.unpack_part(message, start, end)
+            except Unconstructed as missing:
+                work = peer, number, reply, message[start:end]
+                self._registry.defer(missing.name, partial(self._resume, work))
+                return
+            result = table[number](*args)
+        except Exception as error:
+            self.conclude(peer, reply, None, error)
+            return
+        if reply or result is not None:
+            self.follow(peer, reply, result)
+        else:
+            self.finished += 1
 
-    def _resume(self, work: tuple[int, Calls]) -> None:
-        self._master._post(self._run, work)
+    def _resume(self, work: tuple[int, int, int, Payload]) -> None:
+        self._master._post(self._run_alone, work)
 
     def follow(self, peer: int, reply: int, result: Any) -> None:
         """Conclude a call once `result`, which may be a coroutine or a future, has a value."""
@@ -227,16 +241,22 @@ class RpcServer:
             raise error
 
     def _reply(self, peer: int, reply: int, value: Any, error: BaseException | None) -> None:
-        outcome = _PLAIN
-        if error is None and not serialization.scalar_size(value):
+        outcome = _RETURNED
+        if error is None:
             try:
-                outcome, value = _PACKED, serialization.pack(value, outcomes.name_result)
+                value = serialization.pack(value, _name_result)
             except Exception as refusal:
                 error = refusal
         if error is not None:
             outcome, value = outcomes.of_error(error, self._engine.rank)
-        is_short = outcome == _PLAIN or len(value) <= _INLINE
-        head = _REPLY + _dumps((reply, outcome, value if is_short else None), _MARSHAL)
+        out = buffers.writer()
+        out.byte(_REPLY)
+        out.integer(reply)
+        out.byte(outcome)
+        is_short = len(value) <= _INLINE
+        if is_short:
+            out.extend(value)
+        head = out.take()
         endpoint, lock = self._engine.endpoint(peer), self._engine.lock
         try:
             lock.acquire()

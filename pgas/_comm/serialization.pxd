@@ -2,23 +2,26 @@ cimport cython
 
 from pgas_transports cimport raw
 
-cdef int _WITH_ARRAYS, _WITH_PARTS, _PICKLE, _DEEPEST
-cdef Py_ssize_t _INLINE
-cdef object _HIGHEST, _LOWEST, _SHARING, _dumps, _loads, _GlobalPtr, _GlobalView
-cdef dict _DTYPES, _CHARS
-cdef set _named_types
+from .._raw cimport buffers
+from . cimport encoding
 
-@cython.locals(size=Py_ssize_t, more=Py_ssize_t)
-cpdef Py_ssize_t plain_size(tuple values) except -1
-cpdef Py_ssize_t scalar_size(value) except -1
-@cython.locals(size=Py_ssize_t)
-cdef Py_ssize_t _room_after(value, Py_ssize_t room, int depth) except? -2
+cdef int _WITH_ARRAYS, _PLAIN, _WITH_NAMES, _PICKLE
+cdef object _BYTE
+cdef list _NO_ARRAYS
 
 cpdef pack(obj, what)
-@cython.locals(values=tuple, index=Py_ssize_t, earlier=Py_ssize_t)
-cdef _pack_parts(obj)
-cdef tuple _parts_of(value)
-cdef _from_parts(tuple parts)
+@cython.locals(encoder=encoding.Encoder)
+cpdef flatten(obj)
+cpdef pack_by_pickle(obj, what)
+cdef Py_ssize_t _padded(Py_ssize_t size) noexcept
+@cython.locals(front=buffers.Writer, total=Py_ssize_t, offset=Py_ssize_t)
+cdef _pack_arrays(bytes rest, list arrays)
 
-@cython.locals(form=int, forms=list, items=list)
+cpdef bint is_plain(message, Py_ssize_t start) except -1
 cpdef unpack(message)
+@cython.locals(source=buffers.Reader, form=int)
+cpdef unpack_part(message, Py_ssize_t start, Py_ssize_t end)
+@cython.locals(
+    front=buffers.Reader, start=Py_ssize_t, end=Py_ssize_t, offset=Py_ssize_t, size=Py_ssize_t
+)
+cdef _unpack_arrays(message)

@@ -54,13 +54,13 @@ TURN: Final = 13
 DEFINE: Final = 16
 """KIND; the payload is a marshalled list of the sender's next function definitions."""
 CALLS: Final = 17
-"""KIND; the payload is a marshalled list of (function, reply id or 0, arguments)."""
+"""KIND, then for each call, as a `Writer` puts them: function, reply id or 0, packed arguments."""
 LARGE_CALL: Final = 18
 """ID. Holds the place, among the calls on lane 0, of the ARGUMENTS with that id."""
 ARGUMENTS: Final = 19
 """CALL; the body is one call's serialised arguments."""
 REPLY: Final = 20
-"""KIND, then a marshalled (reply id, outcome, value). A large serialised value is the body."""
+"""KIND, then as a `Writer` puts them: reply id, outcome. The payload is the packed value."""
 PROBE: Final = 22
 """KIND. Asks for a GRANT once the calls before it have run."""
 GRANT: Final = 23
