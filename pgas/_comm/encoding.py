@@ -23,7 +23,7 @@ _DEEPEST = 16
 _MOST_ITEMS = 1024  # Pickle is as quick with more, and stores only once what is repeated.
 _MOST_MUTABLE = 64  # Each is compared with all before it.
 
-_DTYPES = tuple([np.dtype(char) for char in "?bBhHiIlLefdFD"])
+_DTYPES = tuple([np.dtype(char) for char in "dlfi?bBhHILqQeFD"])
 _CODES = {dtype.type: code for code, dtype in enumerate(_DTYPES)}
 _named_types = registry.TYPES
 _token_of, _from_token = registry.token_of, registry.from_token

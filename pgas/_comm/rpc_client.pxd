@@ -8,13 +8,13 @@ from .endpoint cimport Endpoint
 from .engine cimport Engine
 from .functions cimport Functions
 
-cdef Py_ssize_t _BATCH_BYTES, _MESSAGE_COST, _CALL_COST, _INLINE
+cdef Py_ssize_t _BATCH_BYTES, _BATCH_CALLS, _MESSAGE_COST, _CALL_COST, _INLINE
 cdef int _CALLS, _RETURNED
 
 @cython.final
 cdef class Outbox:
     cdef buffers.Writer batch
-    cdef Py_ssize_t defined, window
+    cdef Py_ssize_t batched, defined, window
     cdef public bint probing
 
 @cython.final
@@ -37,7 +37,7 @@ cdef class RpcClient:
     cpdef commit(self, Endpoint endpoint, tuple call, Completion sink, bint batch)
     @cython.locals(reply=object)
     cdef _start(self, Endpoint endpoint, tuple call, Completion sink, bint batch)
-    @cython.locals(outbox=Outbox, out=buffers.Writer, size=Py_ssize_t, is_first=bint)
+    @cython.locals(outbox=Outbox, out=buffers.Writer, size=Py_ssize_t)
     cpdef send(self, Endpoint endpoint, tuple call, reply=*, bint batch=*)
     @cython.locals(outbox=Outbox)
     cpdef flush(self, Endpoint endpoint)

@@ -23,6 +23,7 @@ Call = tuple[int, Payload]
 """A function's number, and its packed arguments."""
 
 _BATCH_BYTES = 12 * 1024
+_BATCH_CALLS = 128  # So that the target runs some while the next are being made.
 _MESSAGE_COST = 256  # What a message costs its receiver in memory, beyond its bytes.
 _CALL_COST = 32  # Likewise for a call.
 _INLINE, _CALLS, _RETURNED = wire.INLINE, wire.CALLS, outcomes.RETURNED
@@ -33,6 +34,7 @@ class Outbox:
 
     def __init__(self, window: int) -> None:
         self.batch = buffers.writer()
+        self.batched = 0
         self.defined = 0
         """How many of this rank's functions the peer knows."""
         self.window = window
@@ -178,21 +180,22 @@ class RpcClient:
         out = outbox.batch
         if out.size() + size > _INLINE:
             self.flush(endpoint)
-        is_first = not out.size()
-        if is_first:
+        outbox.batched += 1
+        if outbox.batched == 1:
             out.byte(_CALLS)
         out.integer(number)
         out.integer(reply)
         out.blob(args)
-        if not batch or out.size() > _BATCH_BYTES:
+        if not batch or out.size() > _BATCH_BYTES or outbox.batched == _BATCH_CALLS:
             self.flush(endpoint)
-        elif is_first:
+        elif outbox.batched == 1:
             self._engine.soon(partial(self.flush, endpoint))
 
     def flush(self, endpoint: Endpoint) -> None:
         """Send the batch as one message. Needs the lock."""
         outbox: Outbox = endpoint.calls
-        if outbox.batch.size():
+        if outbox.batched:
+            outbox.batched = 0
             self._define(endpoint, outbox)
             outbox.window -= _MESSAGE_COST
             endpoint.send(outbox.batch.take())

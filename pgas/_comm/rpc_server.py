@@ -175,7 +175,7 @@ class RpcServer:
         start: int,
         end: int,
     ) -> None:
-        """Make the call whose arguments are `message[start:end]`, once all that they name exists."""
+        """Make the call whose arguments are `message[start:end]`, once what they name exists."""
         try:
             try:
                 args = serialization.unpack_part(message, start, end)

@@ -80,6 +80,21 @@ async def test_shared_references_and_cycles_survive_and_arrays_stay_apart():
 
 
 @everywhere
+async def test_plain_values_keep_their_exact_types_at_every_limit():
+    deep = ()
+    for _ in range(40):
+        deep = (deep,)
+    edges = [sign * (1 << bits) + by for bits in (6, 63, 64) for sign in (1, -1) for by in (-1, 0)]
+    scalars = [np.dtype(char).type(1) for char in "?bBhHiIlLqQefdgFD"]
+    words = ["", "é\ud800", "x" * 16380, b"", b"x" * 20000]
+    boxes = [deep, [[] for _ in range(70)], list(range(2000)), {(1, "a"): {None: [True, 1.0]}}]
+    for value in [*edges, *scalars, *words, *boxes, -0.0, complex(-0.0, float("inf")), False]:
+        for rank in ranks():
+            got = await pgas.rpc(rank, lambda value: value, value)
+            assert (type(got), repr(got)) == (type(value), repr(value))
+
+
+@everywhere
 async def test_pointers_and_views_name_the_same_memory_on_arrival():
     p = pgas.new_array(6, ">i2")
     p.local()[:] = range(6)
