@@ -264,7 +264,7 @@ def atomic(
     """As `atomic_each`, on `count` consecutive elements, from inputs that lie outside `memory`."""
     size = TYPES[type_code % len(TYPES)].itemsize
     _part(memory, offset, count * size)
-    offsets = np.arange(offset, offset + count * size, size, np.int64)
+    offsets = np.arange(offset, offset + count * size, size, dtype=np.int64)
     atomic_each(memory, op, type_code, offsets, operands, expected, old)
 
 

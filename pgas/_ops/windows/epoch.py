@@ -150,7 +150,7 @@ class Epoch(Completion):
         self._close(error)
 
     def _drain(self) -> Future[None] | None:
-        """Complete its operations and release its locks, until that needs more than a brief wait."""
+        """Complete its operations and release its locks, as far as brief waits can."""
         while not self._drained:
             # A release may follow ordered operations down their lane, but no others.
             ahead = self._unasked > self._first and not self._may_release
