@@ -9,11 +9,12 @@ from .._raw.buffers cimport Reader, Writer
 
 cdef int _NONE, _FALSE, _TRUE, _INT, _LONG, _FLOAT, _COMPLEX, _STR, _BYTES
 cdef int _TUPLE, _LIST, _DICT, _SCALAR, _ARRAY, _LARGE_ARRAY, _POINTER, _VIEW, _NAMED
+cdef int _LARGE_BYTES, _ZERO
 cdef Py_ssize_t _INLINE, _DEEPEST, _MOST_ITEMS, _MOST_MUTABLE
 cdef tuple _DTYPES
 cdef dict _CODES
 cdef set _named_types
-cdef object _token_of, _from_token, _load_pointer
+cdef object _BYTE, _token_of, _from_token, _load_pointer
 
 @cython.final
 @cython.no_gc
@@ -24,7 +25,7 @@ cdef class Encoder:
     cdef readonly bint has_names
     cdef list _mutable
 
-    @cython.locals(out=Writer, view=GlobalView)
+    @cython.locals(out=Writer, number=cython.longlong, view=GlobalView)
     cpdef bint encode(self, value, int depth) except -1
     cdef bint _is_new(self, value) except -1
     cdef bint _begin(self, int tag, Py_ssize_t count, int depth) except -1
@@ -34,6 +35,7 @@ cdef class Encoder:
     cdef bint _encode_dtype(self, dtype) except -1
     @cython.locals(is_large=bint)
     cdef bint _encode_array(self, array) except -1
+    cdef _leave_out(self, array)
     cdef bint _encode_address(self, int tag, pointer._Global place) except -1
 
 @cython.locals(made=Encoder)

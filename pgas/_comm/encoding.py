@@ -17,6 +17,8 @@ from .wire import Malformed
 
 _NONE, _FALSE, _TRUE, _INT, _LONG, _FLOAT, _COMPLEX, _STR, _BYTES = range(9)
 _TUPLE, _LIST, _DICT, _SCALAR, _ARRAY, _LARGE_ARRAY, _POINTER, _VIEW, _NAMED = range(9, 18)
+_LARGE_BYTES = 18
+_ZERO = 32  # From here up, a tag is a small integer.
 
 _INLINE = wire.INLINE
 _DEEPEST = 16
@@ -24,6 +26,7 @@ _MOST_ITEMS = 1024  # Pickle is as quick with more, and stores only once what is
 _MOST_MUTABLE = 64  # Each is compared with all before it.
 
 _DTYPES = tuple([np.dtype(char) for char in "dlfi?bBhHILqQeFD"])
+_BYTE = np.dtype(np.uint8)
 _CODES = {dtype.type: code for code, dtype in enumerate(_DTYPES)}
 _named_types = registry.TYPES
 _token_of, _from_token = registry.token_of, registry.from_token
@@ -35,7 +38,7 @@ class Encoder:
 
     out: Writer
     large: list[Any] | None
-    """The arrays whose items were left out, to be given to `decode` as buffers."""
+    """The arrays and bytes that were left out, to be given to `decode` as buffers."""
     has_names: bool
     """Whether decoding has to look up memory or registered objects."""
     _mutable: list[Any] | None
@@ -44,12 +47,16 @@ class Encoder:
         """Returns false, with the output spoilt, if only pickle can do justice to `value`."""
         out, kind = self.out, type(value)
         if kind is int:
-            if buffers.fits(value):
-                out.byte(_INT)
-                out.integer(value)
-            else:
+            if not buffers.fits(value):
                 out.byte(_LONG)
                 out.blob(value.to_bytes(value.bit_length() // 8 + 1, "little", signed=True))
+                return True
+            number = value
+            if 0 <= number < 256 - _ZERO:
+                out.byte(_ZERO + number)
+            else:
+                out.byte(_INT)
+                out.integer(number)
         elif kind is tuple:
             return self._encode_items(_TUPLE, value, depth)
         elif kind is float:
@@ -57,15 +64,18 @@ class Encoder:
             out.real(value)
         elif value is None:
             out.byte(_NONE)
-        elif kind is str or kind is bytes:
+        elif kind is str:
             if out.size() + len(value) > _INLINE:
                 return False
-            if kind is str:
-                out.byte(_STR)
-                out.text(value)
-            else:
-                out.byte(_BYTES)
-                out.blob(value)
+            out.byte(_STR)
+            out.text(value)
+        elif kind is bytes:
+            if out.size() + len(value) > _INLINE:
+                out.byte(_LARGE_BYTES)
+                self._leave_out(np.frombuffer(value, _BYTE))
+                return self._is_new(value)
+            out.byte(_BYTES)
+            out.blob(value)
         elif kind is bool:
             out.byte(_TRUE if value else _FALSE)
         elif kind is list:
@@ -151,13 +161,16 @@ class Encoder:
         self.out.byte(_LARGE_ARRAY if is_large else _ARRAY)
         if not (self._encode_dtype(raw.dtype_of(array)) and self.encode(raw.shape_of(array), 0)):
             return False
-        if not is_large:
-            self.out.items(array)
-        elif self.large is None:
-            self.large = [array]
+        if is_large:
+            self._leave_out(array)
         else:
-            self.large.append(array)
+            self.out.items(array)
         return True
+
+    def _leave_out(self, array: Any) -> None:
+        if self.large is None:
+            self.large = []
+        self.large.append(array)
 
     def _encode_address(self, tag: int, place: pointer._Global) -> bool:
         self.has_names = True
@@ -183,6 +196,8 @@ def encoder() -> Encoder:
 def decode(source: Reader, large: list[Any], depth: int) -> Any:
     """The next value. The buffers of its large arrays are taken from the front of `large`."""
     tag = source.byte()
+    if tag >= _ZERO:
+        return tag - _ZERO
     if tag == _INT:
         return source.integer()
     if _TUPLE <= tag <= _DICT:
@@ -207,6 +222,8 @@ def decode(source: Reader, large: list[Any], depth: int) -> Any:
         return _from_token(source.blob())
     if tag == _POINTER or tag == _VIEW:  # noqa: SIM109
         return _decode_address(source, tag, large, _deeper(depth))
+    if tag == _LARGE_BYTES:
+        return bytes(large.pop(0))
     if tag == _LONG:
         return int.from_bytes(source.blob(), "little", signed=True)
     if tag == _COMPLEX:

@@ -1,5 +1,12 @@
 cimport cython
 
+cdef object _Function, _Cell
+
+@cython.final
+cdef class _Closure:
+    cdef object _code, _namespace
+    cdef Py_ssize_t _cells, _bound
+
 @cython.final
 cdef class _Template:
     cdef object number, code, namespace
@@ -13,5 +20,5 @@ cdef class Functions:
     cdef dict _templates
 
     cpdef tuple identify(self, fn, tuple args)
-    @cython.locals(template=_Template, defaults=tuple)
+    @cython.locals(template=_Template, defaults=tuple, closure=tuple)
     cdef tuple _by_code(self, fn, tuple args)

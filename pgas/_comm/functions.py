@@ -7,7 +7,7 @@ from __future__ import annotations
 import marshal
 import pickle
 from collections.abc import Callable
-from types import CellType, FunctionType
+from types import CellType, CodeType, FunctionType
 from typing import Any, Final
 
 from .pickling import globals_of, has_name, home_of
@@ -20,6 +20,7 @@ APPLY: Final = 0
 TRACED: Final = 1
 """The number of the function that records a call in the trace, and then makes it."""
 
+_Function, _Cell = FunctionType, CellType  # Compiled, these need no look-up.
 _MOST: Final = 1 << 14  # A program that compiles code in a loop must not fill memory.
 
 
@@ -43,18 +44,15 @@ class Functions:
         self._templates: dict[int, _Template] = {}
 
     def identify(self, fn: Function, args: tuple[Any, ...]) -> tuple[int, tuple[Any, ...]]:
-        """A number and arguments that stand for `fn(*args)`."""
-        number = self.named.get(id(fn))
-        if number is not None:
-            return number, args
-        if type(fn) is FunctionType and (found := self._by_code(fn, args)):
+        """A number and arguments that stand for `fn(*args)`, where `fn` is not yet `named`."""
+        if type(fn) is _Function and (found := self._by_code(fn, args)):
             return found
         if len(self.definitions) < _MOST:
             if has_name(fn):
                 self._kept.append(fn)
                 number = self.named[id(fn)] = self._define(pickle.dumps(fn))
                 return number, args
-            if type(fn) is FunctionType and self._add_template(fn):
+            if type(fn) is _Function and self._add_template(fn):
                 return self._by_code(fn, args) or (APPLY, (fn, *args))
         return APPLY, (fn, *args)
 
@@ -91,13 +89,14 @@ class Functions:
             or ("<" not in fn.__qualname__ and has_name(fn))
         ):
             return None
-        if fn.__closure__ is None:
+        closure = fn.__closure__
+        if closure is None:
             return template.number, defaults + args
         try:
-            captured = [cell.cell_contents for cell in fn.__closure__]
+            captured = [cell.cell_contents for cell in closure]
         except ValueError:  # A variable has no value yet.
             return None
-        return template.number, (*captured, *defaults, *args)
+        return template.number, tuple(captured) + defaults + args
 
 
 def learn(table: list[Function], definition: bytes) -> None:
@@ -122,13 +121,23 @@ def _resolve(definition: bytes) -> Function:
     namespace, cells = globals_of(module), len(code.co_freevars)
     if not cells and not defaults:
         return FunctionType(code, namespace)
-    bound = cells + defaults
+    return _Closure(code, namespace, cells, defaults).call
 
-    def call(*values: Any) -> Any:
-        closure = tuple(map(CellType, values[:cells]))
-        return FunctionType(code, namespace, None, values[cells:bound], closure)(*values[bound:])
 
-    return call
+class _Closure:
+    """Makes a function anew for each call, from the cells and defaults that lead its arguments."""
+
+    def __init__(self, code: CodeType, namespace: dict[str, Any], cells: int, defaults: int):
+        self._code = code
+        self._namespace = namespace
+        self._cells = cells
+        self._bound = cells + defaults
+
+    def call(self, *values: Any) -> Any:
+        closure = tuple([_Cell(values[index]) for index in range(self._cells)])
+        defaults = values[self._cells : self._bound] or None
+        fn = _Function(self._code, self._namespace, None, defaults, closure)
+        return fn(*values[self._bound :])
 
 
 def name_call(what: str, fn: object, args: object) -> str:

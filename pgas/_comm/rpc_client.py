@@ -238,6 +238,8 @@ class RpcClient:
         sink = self.awaited.get(reply)
         if sink is None:
             raise Malformed(f"rank {peer} answered call {reply}, which is not awaited")
+        if body is None and source.position == len(head):
+            raise Malformed(f"rank {peer} answered call {reply} with nothing")
         if body is None and outcome == _RETURNED and serialization.is_plain(head, source.position):
             try:
                 value = serialization.unpack_part(head, source.position, len(head))

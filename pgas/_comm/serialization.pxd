@@ -17,7 +17,7 @@ cdef Py_ssize_t _padded(Py_ssize_t size) noexcept
 @cython.locals(front=buffers.Writer, total=Py_ssize_t, offset=Py_ssize_t)
 cdef _pack_arrays(bytes rest, list arrays)
 
-cpdef bint is_plain(message, Py_ssize_t start) except -1
+cpdef bint is_plain(bytes message, Py_ssize_t start) except -1
 cpdef unpack(message)
 @cython.locals(source=buffers.Reader, form=int)
 cpdef unpack_part(message, Py_ssize_t start, Py_ssize_t end)

@@ -79,9 +79,9 @@ def _pack_arrays(rest: bytes, arrays: list[Any]) -> Payload:
     return memory.data
 
 
-def is_plain(message: Payload, start: int) -> bool:
+def is_plain(message: bytes, start: int) -> bool:
     """Whether unpacking what begins at `start` can neither run user code nor have to wait."""
-    return buffers.reader(message, start, len(message)).byte() == _PLAIN
+    return message[start] == _PLAIN
 
 
 def unpack(message: Payload) -> Any:
