@@ -52,6 +52,9 @@ class ProgressTask:
         self._scope = trio.CancelScope()
         self._anyone_naps = Predicate(self._napping.__len__)
         self._last_moved = 0.0
+        self.stand_ins = 0
+        """How many tasks are polling for themselves, between turns that they give to trio."""
+        self.resting = trio.lowlevel.ParkingLot()
         trio.lowlevel.spawn_system_task(self._run, name="pgas progress")
 
     @classmethod
@@ -81,6 +84,10 @@ class ProgressTask:
 
     async def _step(self) -> None:
         thread = self.thread
+        if self.stand_ins and not thread.listeners:
+            # Armed, it would be woken by each message that a stand-in takes, only to arm again.
+            await self.resting.park()
+            return
         if self._work(SPIN if monotonic() - self._last_moved < SPIN_BEFORE_SLEEP else 0.0):
             self._last_moved = monotonic()
         elif not thread.listeners or monotonic() - self._last_moved >= SPIN_BEFORE_SLEEP:
@@ -238,6 +245,26 @@ async def _ends_up_alone(thread: ThreadState) -> bool:
     return False
 
 
+async def _spin_while_alone(thread: ThreadState, future: Future[Any]) -> bool:
+    """Poll in the progress task's place. Returns whether `future` became ready."""
+    task = ProgressTask.current()
+    task.stand_ins += 1
+    try:
+        while await _ends_up_alone(thread):
+            thread.next_turn = monotonic() + TURN
+            spin(thread, future, SPIN_BEFORE_SLEEP)
+            if future.ready():
+                thread.spin_timed_out = False
+                return True
+            if thread.next_turn:  # It timed out, and was not cut short by a new task.
+                break
+        return False
+    finally:
+        task.stand_ins -= 1
+        if task.resting:
+            task.resting.unpark()
+
+
 async def finish_waiting(
     thread: ThreadState, future: Future[T], span: Span | None, over: bool
 ) -> T:
@@ -260,14 +287,8 @@ async def _wait_for(thread: ThreadState, future: Future[Any]) -> None:
         raise future._persona._job_error or no_job("awaiting a future that is not ready")
     require_outside_callback(thread, "wait for a future that is not ready")
     require_trio("awaiting a pgas future")
-    while await _ends_up_alone(thread):
-        thread.next_turn = monotonic() + TURN
-        spin(thread, future, SPIN_BEFORE_SLEEP)
-        if future.ready():
-            thread.spin_timed_out = False
-            return
-        if thread.next_turn:  # It timed out, and was not cut short by a new task.
-            break
+    if await _spin_while_alone(thread, future):
+        return
     while True:
         await ProgressTask.current().park(future)
         if future.ready():
