@@ -15,7 +15,7 @@ from .._comm.transfers import Array, Atomic
 from .._memory import operands
 from .._memory.pointer import _Global
 from . import rma
-from .rma import Global
+from .rma import Distributed, Global, Target
 
 T = TypeVar("T", covariant=True)
 
@@ -83,23 +83,25 @@ def _operand(call: str, x: Any, dtype: Any, shape: tuple[int, ...]) -> Array:
     return raw.cast(array if raw.size(array) == 1 else stretched, dtype)
 
 
-def _start(call: str, op: int, fetch: bool, p: Global, x: Any, expected: Any, cx: Any) -> Any:
+def _start(call: str, op: int, fetch: bool, p: Target, x: Any, expected: Any, cx: Any) -> Any:
     here = engine.opened(call)
+    if not isinstance(p, _Global) and isinstance(p, Distributed):
+        return p._atomic(call, op, fetch, x, expected, cx)
     update = checked_update(call, op, fetch, p, x, expected)
     return rma.start(here, call, update, cx, _RESULT if fetch else _NO_RESULT)
 
 
 class _Binary(Protocol[T]):
     @overload
-    def __call__(self, p: Global, x: Any, *, cx: None = None) -> Future[T]: ...
+    def __call__(self, p: Target, x: Any, *, cx: None = None) -> Future[T]: ...
     @overload
-    def __call__(self, p: Global, x: Any, *, cx: Completions) -> Any: ...
+    def __call__(self, p: Target, x: Any, *, cx: Completions) -> Any: ...
 
 
 def _binary(name: str, op: Op, fetch: bool, effect: str) -> Any:
     call, code = f"atomic.{name}", op.value
 
-    def operation(p: Global, x: Any, *, cx: Completions | None = None) -> Any:
+    def operation(p: Target, x: Any, *, cx: Completions | None = None) -> Any:
         return _start(call, code, fetch, p, x, None, cx)
 
     operation.__name__ = operation.__qualname__ = name
@@ -112,20 +114,20 @@ def _pair(name: str, op: Op, effect: str) -> tuple[_Binary[None], _Binary[Any]]:
 
 
 @overload
-def load(p: Global, *, cx: None = None) -> Future[Any]: ...
+def load(p: Target, *, cx: None = None) -> Future[Any]: ...
 @overload
-def load(p: Global, *, cx: Completions) -> Any: ...
-def load(p: Global, *, cx: Completions | None = None) -> Any:
+def load(p: Target, *, cx: Completions) -> Any: ...
+def load(p: Target, *, cx: Completions | None = None) -> Any:
     """Atomically read `p`."""
     return _start("atomic.load", _LOAD, True, p, None, None, cx)
 
 
 @overload
-def compare_exchange(p: Global, expected: Any, desired: Any, *, cx: None = None) -> Future[Any]: ...
+def compare_exchange(p: Target, expected: Any, desired: Any, *, cx: None = None) -> Future[Any]: ...
 @overload
-def compare_exchange(p: Global, expected: Any, desired: Any, *, cx: Completions) -> Any: ...
+def compare_exchange(p: Target, expected: Any, desired: Any, *, cx: Completions) -> Any: ...
 def compare_exchange(
-    p: Global, expected: Any, desired: Any, *, cx: Completions | None = None
+    p: Target, expected: Any, desired: Any, *, cx: Completions | None = None
 ) -> Any:
     """Atomically set `p` to `desired` if its bits are `expected`. The value is the old one."""
     return _start("atomic.compare_exchange", _COMPARE_EXCHANGE, True, p, desired, expected, cx)

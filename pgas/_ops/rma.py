@@ -26,6 +26,28 @@ _NO_RESULT = notifier.NO_RESULT
 _RESULT = notifier.RESULT
 
 
+class Distributed:
+    """Elements on several ranks. The calls here defer to it, and it makes a transfer for each."""
+
+    __slots__ = ()
+
+    def _rput(self, src: Any, cx: Any) -> Any:
+        raise NotImplementedError
+
+    def _rget(self, out: Any, cx: Any) -> Any:
+        raise NotImplementedError
+
+    def _atomic(self, call: str, op: int, fetch: bool, x: Any, expected: Any, cx: Any) -> Any:
+        raise NotImplementedError
+
+    @staticmethod
+    def _copy(src: Any, dest: Any, count: Any, cx: Any) -> Any:
+        raise NotImplementedError
+
+
+Target = Global | Distributed
+
+
 def aim(call: str, transfer: Transfer, target: _Global, count: int) -> tuple[int, ...] | None:
     """At all of a view, whose shape it returns, or at `count` elements from a pointer."""
     if isinstance(target, GlobalPtr):
@@ -76,16 +98,18 @@ def start(here: Engine, call: str, transfer: Transfer, cx: Any, yields: int) -> 
 
 
 @overload
-def rput(src: Any, dest: Global, *, cx: None = None) -> Future[None]: ...
+def rput(src: Any, dest: Target, *, cx: None = None) -> Future[None]: ...
 @overload
-def rput(src: Any, dest: Global, *, cx: Completions) -> Any: ...
-def rput(src: Any, dest: Global, *, cx: Completions | None = None) -> Any:
+def rput(src: Any, dest: Target, *, cx: Completions) -> Any: ...
+def rput(src: Any, dest: Target, *, cx: Completions | None = None) -> Any:
     """Store local data in global memory.
 
     To a pointer, it stores a scalar or all of `src` in C order. To a view, it stores `src`
     broadcast to the view's shape. `src` must stay unchanged until source completion.
     """
     here = engine.opened("rput")
+    if not isinstance(dest, _Global) and isinstance(dest, Distributed):
+        return dest._rput(src, cx)
     return start(here, "rput", checked_put("rput", src, dest), cx, _NO_RESULT)
 
 
@@ -94,36 +118,45 @@ def rget(src: GlobalPtr, out: None = None, *, cx: None = None) -> Future[Any]: .
 @overload
 def rget(src: GlobalView, out: None = None, *, cx: None = None) -> Future[NDArray[Any]]: ...
 @overload
-def rget(src: Global, out: Out, *, cx: None = None) -> Future[Out]: ...
+def rget(src: Distributed, out: None = None, *, cx: None = None) -> Future[Any]: ...
 @overload
-def rget(src: Global, out: Any = None, *, cx: Completions) -> Any: ...
-def rget(src: Global, out: Any = None, *, cx: Completions | None = None) -> Any:
+def rget(src: Target, out: Out, *, cx: None = None) -> Future[Out]: ...
+@overload
+def rget(src: Target, out: Any = None, *, cx: Completions) -> Any: ...
+def rget(src: Target, out: Any = None, *, cx: Completions | None = None) -> Any:
     """Load from global memory.
 
     From a pointer, the value is one element, or `out` filled with `out.size` of them. From a view,
     it is the view's elements, in `out` or a new array.
     """
     here = engine.opened("rget")
+    if not isinstance(src, _Global) and isinstance(src, Distributed):
+        return src._rget(out, cx)
     yields = _RESULT if out is None else _NO_RESULT
     return start(here, "rget", checked_get("rget", src, out), cx, yields)
 
 
 @overload
 def copy(
-    src: Global, dest: Global, count: SupportsIndex | None = None, *, cx: None = None
+    src: Target, dest: Target, count: SupportsIndex | None = None, *, cx: None = None
 ) -> Future[None]: ...
 @overload
 def copy(
-    src: Global, dest: Global, count: SupportsIndex | None = None, *, cx: Completions
+    src: Target, dest: Target, count: SupportsIndex | None = None, *, cx: Completions
 ) -> Any: ...
 def copy(
-    src: Global, dest: Global, count: SupportsIndex | None = None, *, cx: Completions | None = None
+    src: Target, dest: Target, count: SupportsIndex | None = None, *, cx: Completions | None = None
 ) -> Any:
     """Copy from global memory to global memory, on any two ranks.
 
     Two pointers need `count`. A view gives it, and one view is broadcast to another.
     """
-    return _copy(engine.opened("copy"), src, dest, count, cx)
+    here = engine.opened("copy")
+    if not isinstance(src, _Global) and isinstance(src, Distributed):
+        return src._copy(src, dest, count, cx)
+    if not isinstance(dest, _Global) and isinstance(dest, Distributed):
+        return dest._copy(src, dest, count, cx)
+    return _copy(here, src, dest, count, cx)
 
 
 def _copy(here: Engine, src: Global, dest: Global, count: SupportsIndex | None, cx: Any) -> Any:
