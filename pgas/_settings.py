@@ -15,6 +15,7 @@ PROTOCOLS = (*_SIZED_PROTOCOLS, "direct")
 MAX_LANES = 16
 _OWN_TRANSPORTS = ("auto", "shm", "tcp", "mpi")
 _UNITS = "KMGT"
+_NUMBER = r"(\d+\.?\d*|\.\d+)(e[-+]?\d\d?)?"
 
 
 # A named tuple, because importing dataclasses would slow the launcher's start.
@@ -25,6 +26,7 @@ class Settings(NamedTuple):
     ranks_per_node: int | None = None
     heap_size: int | None = None
     timeout: float | None = None
+    grace: float = 10.0
     tag_output: bool = False
     stdin: int = 0
     bind: bool = False
@@ -87,6 +89,17 @@ def _switch(text: str) -> bool:
 
 
 def _transport(text: str) -> str:
+    between = text.removeprefix("shm+")
+    if between != text and between in ("auto", "shm"):
+        raise ValueError("after shm+, name the transport between nodes, as in shm+tcp or shm+mpi")
+    try:
+        _transport_name(between)
+    except ValueError as error:
+        raise ValueError(f"{error}, or shm+NAME for NAME between nodes") from None
+    return text
+
+
+def _transport_name(text: str) -> str:
     if text in _OWN_TRANSPORTS:
         return text
     from importlib.metadata import entry_points  # Slow to import, and rarely needed.
@@ -102,9 +115,15 @@ def _heap_size(text: str) -> int:
 
 
 def _seconds(text: str) -> float:
-    if re.fullmatch(r"(\d+\.?\d*|\.\d+)(e[-+]?\d\d?)?", text) and float(text) > 0:
+    if re.fullmatch(_NUMBER, text) and float(text) > 0:
         return float(text)
     raise ValueError("expected a number of seconds above zero")
+
+
+def _seconds_or_zero(text: str) -> float:
+    if re.fullmatch(_NUMBER, text):
+        return float(text)
+    raise ValueError("expected a number of seconds, zero or more")
 
 
 def _thresholds(text: str) -> dict[str, int]:
@@ -157,12 +176,15 @@ class Option(NamedTuple):
 # fmt: off
 OPTIONS = {option.name: option for option in (
     Option("transport", "NAME", _transport,
-           "auto, shm, tcp, mpi or an installed transport; auto is shm in a node, tcp between"),
+           "auto, shm, tcp, mpi or an installed transport; shm+NAME is shm in a node and NAME "
+           "between nodes, and auto is shm+tcp"),
     Option("ranks_per_node", "K", whole_number(1),
            "treat each K ranks as a node, to try a mixed job on one machine"),
     Option("heap_size", "SIZE", _heap_size, "cap each rank's shared heap (512M, 2G, 1.5GiB)"),
     Option("timeout", "SECONDS", _seconds,
            "after this long, print where every rank waits and end the job with status 124"),
+    Option("grace", "SECONDS", _seconds_or_zero,
+           "how long ranks have to end by themselves after SIGINT or SIGTERM"),
     Option("tag_output", None, _switch, "start each line of output with [rank]"),
     Option("stdin", "RANK", whole_number(0), "the rank that reads standard input"),
     Option("bind", None, _switch, "give each rank its own cores"),

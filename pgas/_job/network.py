@@ -16,6 +16,7 @@ from typing import NamedTuple
 from pgas_transports import __version__, atomics
 from pgas_transports.interface import JobInfo, Transport, TransportError, load
 
+from .. import _limits
 from .._comm.engine import Engine
 from .._memory.sizing import heap_size, private_heap
 from .._settings import OPTIONS, Settings
@@ -33,6 +34,7 @@ class Card(NamedTuple):
     network: int
     user: int
     cores: list[int]
+    quotas: dict[str, float]
     native: bool
     nonce: int
 
@@ -45,6 +47,7 @@ class Card(NamedTuple):
             os.stat("/proc/self/ns/net").st_ino,
             os.geteuid(),
             sorted(os.sched_getaffinity(0)),
+            _limits.cpu_quotas(),
             atomics.NATIVE,
             int.from_bytes(os.urandom(7)),
         )
@@ -77,7 +80,8 @@ def join(bootstrap: Bootstrap, settings: Settings, engine: Engine) -> Network:
             f"{len(set(nodes))} nodes; use --transport auto"
         )
     _allow_descriptors(6 * len(mates) + 2 * settings.lanes * (size - len(mates)))
-    nbytes = heap_size(settings.heap_size, len(mates))
+    neighbours = [card for card in cards if card.kernel == own.kernel]
+    nbytes = heap_size(settings.heap_size, len(mates), len(neighbours))
     spans_hosts = len({(card.kernel, card.network) for card in cards}) > 1
     info = JobInfo(
         me, size, bootstrap.secret, settings.lanes, spans_hosts, settings.interface, nbytes
@@ -106,9 +110,16 @@ def join(bootstrap: Bootstrap, settings: Settings, engine: Engine) -> Network:
         )
         undo.pop_all()
     engine.connect(routes)
-    neighbours = [card for card in cards if card.kernel == own.kernel]
+    return Network(cards[0].nonce, nodes, heaps, transports, _oversubscribed(own, neighbours))
+
+
+def _oversubscribed(own: Card, neighbours: Sequence[Card]) -> bool:
+    """Whether this machine's ranks outnumber their cores, or those in a cgroup its quota."""
     cores = {core for card in neighbours for core in card.cores}
-    return Network(cards[0].nonce, nodes, heaps, transports, len(neighbours) > len(cores))
+    return len(neighbours) > len(cores) or any(
+        sum(group in card.quotas for card in neighbours) > quota
+        for group, quota in own.quotas.items()
+    )
 
 
 def _compare(own: Card, me: int, encoded: Sequence[bytes]) -> list[Card]:
@@ -133,6 +144,14 @@ def _choose(
     name: str, cards: Sequence[Card], me: int, nodes: int
 ) -> tuple[type[Transport] | None, type[Transport] | None]:
     """The transports for within a node and for between nodes."""
+    if name.startswith("shm+"):
+        near, far = map(load, name.split("+", 1))
+        if far.shares_memory:
+            raise TransportError(
+                f"in {name}, the second transport joins ranks of one node only; name one that "
+                "reaches other nodes, as in shm+tcp"
+            )
+        return near, far
     if name != "auto":
         kind = load(name)
         return (kind, None) if kind.shares_memory else (None, kind)

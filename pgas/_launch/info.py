@@ -42,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _facts(settings: _settings.Settings) -> Facts:
-    tabled = ("shm", "tcp") if settings.transport == "auto" else (settings.transport,)
+    tabled = ["shm", "tcp"] if settings.transport == "auto" else settings.transport.split("+")
     return {
         "versions": {
             "pgas": __version__,

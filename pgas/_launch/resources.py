@@ -6,6 +6,8 @@ import errno
 import os
 import resource
 
+from pgas import _limits
+
 from .process import DESCRIPTORS
 
 _SPARE_DESCRIPTORS = 16
@@ -21,11 +23,7 @@ def _numbers_in(path: str) -> list[int]:
 
 def threads_per_rank(ranks: int) -> int:
     """Each rank's share of the cores that this process, and its container, may use."""
-    cores = len(os.sched_getaffinity(0))
-    if limit := _numbers_in("/sys/fs/cgroup/cpu.max"):
-        quota, period = limit
-        cores = min(cores, quota // period)
-    return max(1, cores // ranks)
+    return max(1, int(_limits.cores() / ranks))
 
 
 def core_sets(ranks: int) -> list[list[int]]:

@@ -31,10 +31,10 @@ _FOR_THIS_JOB_ONLY = ("timeout", "tag_output", "stdin", "bind", "stats", "trace"
 
 def check(size: int, settings: _settings.Settings) -> None:
     """Raise `ValueError` if the launcher cannot run `size` ranks with `settings`."""
-    if settings.transport == "mpi":
+    if settings.transport in ("mpi", "shm+mpi"):
         raise ValueError(
             "the mpi transport needs MPI's own launcher, mpiexec or srun: "
-            f"PGAS_TRANSPORT=mpi mpiexec -n {size} python prog.py"
+            f"PGAS_TRANSPORT={settings.transport} mpiexec -n {size} python prog.py"
         )
     if settings.stdin >= size:
         raise ValueError(f"standard input cannot go to rank {settings.stdin} of {size} ranks")

@@ -2,12 +2,12 @@
 
 import contextlib
 import mmap
-import os
 import platform
 import resource
 from collections.abc import Iterator
 from pathlib import Path
 
+from pgas import _limits
 from pgas._errors import SharedHeapError
 from pgas._settings import format_size
 
@@ -22,17 +22,15 @@ _ADDRESS_SPACE = 1 << 46
 _MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x40 if "ppc" in platform.machine() else 0x4000)
 
 
-def heap_size(requested: int | None, mapped: int) -> int:
+def heap_size(requested: int | None, mapped: int, on_host: int = 1) -> int:
     """The size of each rank's mapping, `RESERVED` included, if a process maps `mapped` heaps.
 
+    `on_host` ranks share the machine's memory, and all size their heaps before any maps one.
     RAM and the cgroup only set the default cap: a heap is sparse, so a larger one can be had.
     """
     mapped = max(mapped, 1)
-    if requested is None:
-        cap = min([os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE, *cgroup_limits()])
-    else:
-        cap = requested + -requested % mmap.PAGESIZE
-    for limit, room in _hard_limits(mapped, share=requested is None):
+    cap = _limits.memory() if requested is None else requested + -requested % mmap.PAGESIZE
+    for limit, room in _hard_limits(mapped, on_host, share=requested is None):
         room = (room - RESERVED) // mmap.PAGESIZE * mmap.PAGESIZE
         if room <= 0:
             raise SharedHeapError(
@@ -62,31 +60,19 @@ def private_heap(nbytes: int) -> mmap.mmap:
     return heap
 
 
-def cgroup_limits(root: Path = Path("/")) -> Iterator[int]:
-    """The memory limits of this process's cgroup and its ancestors, in version 1 or 2."""
-    for line in _read(root / "proc/self/cgroup").splitlines():
-        _, controllers, path = line.split(":", 2)
-        if not controllers:
-            mount, name = root / "sys/fs/cgroup", "memory.max"
-        elif "memory" in controllers.split(","):
-            mount, name = root / "sys/fs/cgroup/memory", "memory.limit_in_bytes"
-        else:
-            continue
-        group = Path(path.lstrip("/"))
-        for ancestor in (group, *group.parents):
-            if (limit := _read(mount / ancestor / name).strip()).isdigit():
-                yield int(limit)
-
-
-def _hard_limits(mapped: int, *, share: bool) -> Iterator[tuple[str, int]]:
+def _hard_limits(mapped: int, on_host: int, *, share: bool) -> Iterator[tuple[str, int]]:
     """Each limit on the size of one mapping, with a description.
 
     With `share`, half of what is free stays for the program's ordinary arrays.
     """
+
+    def usable(free: int) -> int:
+        return free - (free // 2 if share else min(_HEADROOM, free // 2))
+
     heaps = f"with {mapped} heap{'s' * (mapped > 1)} mapped in each process"
     yield f"the address space, {heaps},", _ADDRESS_SPACE // mapped
 
-    pages = _read(Path("/proc/self/statm")).split() or ["0"] * 6
+    pages = Path("/proc/self/statm").read_text().split()
     limits = [("ulimit -v", resource.RLIMIT_AS, pages[0])]
     if mapped == 1:  # a private heap counts as data
         limits.append(("ulimit -d", resource.RLIMIT_DATA, pages[5]))
@@ -94,16 +80,13 @@ def _hard_limits(mapped: int, *, share: bool) -> Iterator[tuple[str, int]]:
         limit = resource.getrlimit(kind)[0]
         if limit != resource.RLIM_INFINITY:
             free = limit - int(used) * mmap.PAGESIZE
-            headroom = free // 2 if share else min(_HEADROOM, free // 2)
-            yield f"`{name}` of {format_size(limit)}, {heaps},", (free - headroom) // mapped
+            yield f"`{name}` of {format_size(limit)}, {heaps},", usable(free) // mapped
+
+    # Strict overcommit charges a private heap whole, despite MAP_NORESERVE; a memfd only by page.
+    if mapped == 1 and (uncommitted := _limits.uncommitted_memory()) is not None:
+        strict = f"vm.overcommit_memory=2, with {format_size(uncommitted)} left to commit,"
+        yield strict, usable(uncommitted // on_host)
 
     limit = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
     if limit != resource.RLIM_INFINITY:
         yield f"`ulimit -f` of {format_size(limit)}", limit
-
-
-def _read(path: Path) -> str:
-    try:
-        return os.fsdecode(path.read_bytes())
-    except OSError:
-        return ""

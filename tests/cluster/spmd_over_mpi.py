@@ -1,7 +1,8 @@
-"""`mpiexec -n N python spmd_over_mpi.py PATH...` runs `spmd` tests on the `mpi` transport.
+"""`mpiexec -n N python spmd_over_mpi.py PATH...` runs `spmd` tests on `PGAS_TRANSPORT`.
 
-Every rank runs pytest. It takes each test's TCP case for N ranks, since there too every rank is a
-node of its own, and runs the body in its own process with rank 0's fixtures.
+Every rank runs pytest, and runs each body in its own process with rank 0's fixtures. For `mpi` it
+takes each test's TCP case for N ranks, since there too every rank is a node of its own. For
+`shm+mpi` it takes the mixed case, whose nodes have two ranks.
 """
 
 import faulthandler
@@ -17,6 +18,8 @@ import pgas
 from pgas import _settings
 
 world = MPI.COMM_WORLD
+TRANSPORT = os.environ["PGAS_TRANSPORT"]
+STAND_IN = {"mpi": ("tcp", None), "shm+mpi": ("auto", "2")}[TRANSPORT]
 
 
 def case_of(item):
@@ -31,8 +34,8 @@ class OverMpi:
             item
             for item in items
             if (case := case_of(item))
-            and (case.ranks, case.flags["transport"]) == (world.size, "tcp")
-            and "ranks_per_node" not in case.flags
+            and case.ranks == world.size
+            and (case.flags["transport"], case.flags.get("ranks_per_node")) == STAND_IN
         ]
 
     def pytest_terminal_summary(self, terminalreporter):
@@ -45,7 +48,7 @@ class OverMpi:
         values |= cloudpickle.loads(world.bcast(cloudpickle.dumps(shared)))
         case = case_of(pyfuncitem)
         _settings.handed.clear()
-        _settings.handed.update(case.flags, transport="mpi")
+        _settings.handed.update(case.flags, transport=TRANSPORT)
         faulthandler.dump_traceback_later(case.timeout, exit=True, file=2)
 
         async def main():

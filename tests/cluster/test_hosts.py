@@ -29,8 +29,10 @@ def test_ranks_share_memory_on_a_host_and_pass_docker_by(cluster, interface):
     assert done.succeeded().lines == TWO_NODES
 
 
-def test_mpiexec_starts_one_job_on_two_hosts(cluster):
-    assert cluster.mpiexec(NODES, 4, hosts=cluster.two_hosts()).succeeded().lines == TWO_NODES
+@pytest.mark.parametrize("transport", ["auto", "shm+tcp", "shm+mpi"])
+def test_mpiexec_starts_one_job_on_two_hosts(cluster, transport):
+    done = cluster.mpiexec(NODES, 4, hosts=cluster.two_hosts(), env={"PGAS_TRANSPORT": transport})
+    assert done.succeeded().lines == TWO_NODES
 
 
 def test_a_dead_end_with_an_innocent_name_is_given_up_for_the_next_network(cluster):

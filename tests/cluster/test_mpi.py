@@ -9,7 +9,8 @@ from clusters import thorough
 pytestmark = thorough
 
 MPI = {"PGAS_TRANSPORT": "mpi"}
-transports = pytest.mark.parametrize("env", [{}, MPI], ids=["auto", "mpi"])
+MIXED = {"PGAS_TRANSPORT": "shm+mpi", "PGAS_RANKS_PER_NODE": 2}
+transports = pytest.mark.parametrize("env", [{}, MPI, MIXED], ids=["auto", "mpi", "shm+mpi"])
 
 
 def test_the_transport_conforms(cluster):
@@ -129,11 +130,16 @@ def test_a_body_of_over_2_gib_arrives_intact(cluster, name):
     ).succeeded()
 
 
-@pytest.mark.parametrize("ranks", [2, 3, 4])
-def test_the_spmd_tests_pass_on_the_transport(cluster, ranks):
+@pytest.mark.parametrize(
+    ("transport", "ranks", "hosts"),
+    [("mpi", 2, 1), ("mpi", 3, 1), ("mpi", 4, 1), ("shm+mpi", 3, 1), ("shm+mpi", 4, 2)],
+)
+def test_the_spmd_tests_pass_on_the_transport(cluster, transport, ranks, hosts):
     driver = Path(__file__).with_name("spmd_over_mpi.py")
     folders = [driver.parents[1] / name for name in ("ops", "collectives", "windows")]
-    done = cluster.mpiexec(driver, ranks, *folders, deadline=600)
+    where = cluster.two_hosts() if hosts == 2 else None
+    env = {"PGAS_TRANSPORT": transport}
+    done = cluster.mpiexec(driver, ranks, *folders, env=env, hosts=where, deadline=600)
     assert done.status == 0, done.stdout + done.stderr
     passed = int(re.search(r"(\d+) passed", done.stdout)[1])
     assert int(re.search(r"(\d+) tests ran over MPI", done.stdout)[1]) >= passed

@@ -57,6 +57,8 @@ def test_keywords_take_python_values():
     ("variable", "text", "advice"),
     [
         ("PGAS_TRANSPORT", "udp", "auto, shm, tcp, mpi"),
+        ("PGAS_TRANSPORT", "mpi-tcp", "or shm.NAME"),
+        ("PGAS_GRACE", "-1", "zero or more"),
         ("PGAS_LANES", "0", "from 1 to 16"),
         ("PGAS_RANKS_PER_NODE", "two", "at least 1"),
         ("PGAS_HEAP_SIZE", "0", "above zero"),

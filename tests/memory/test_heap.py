@@ -19,7 +19,7 @@ from pgas import (
     to_global_ptr,
 )
 from pgas._async import job
-from pgas._memory import sizing, space
+from pgas._memory import space
 from pgas._memory.sizing import RESERVED, heap_size, private_heap
 
 MIB, GIB = 1 << 20, 1 << 30
@@ -213,12 +213,6 @@ def test_a_requested_cap_is_rounded_up_to_a_page(limits):
     assert heap_size(MIB + 1, 4) == RESERVED + MIB + mmap.PAGESIZE
 
 
-def test_the_default_cap_follows_the_cgroup(limits, monkeypatch):
-    monkeypatch.setattr(sizing, "cgroup_limits", lambda: [2**63, 100 * MIB + 1])
-    assert heap_size(None, 4) == RESERVED + 100 * MIB
-    assert heap_size(GIB, 4) == RESERVED + GIB
-
-
 def test_all_heaps_fit_under_ulimit_v(limits):
     limits[resource.RLIMIT_AS] = statm(0) + GIB
     assert 100 * MIB < heap_size(None, 4) < 150 * MIB
@@ -241,15 +235,3 @@ def test_an_impossible_heap_is_a_shared_heap_error(limits):
         heap_size(2**50, 1)
     with pytest.raises(SharedHeapError, match=r"refused to map.*--heap-size"):
         private_heap(2**62)
-
-
-def test_cgroup_limits_of_both_versions_and_of_ancestors_are_found(tmp_path):
-    for name, text in {
-        "proc/self/cgroup": "5:cpu:/a\n4:memory:/old\n0::/job/step\n",
-        "sys/fs/cgroup/memory/old/memory.limit_in_bytes": "1000\n",
-        "sys/fs/cgroup/job/step/memory.max": "max\n",
-        "sys/fs/cgroup/job/memory.max": "2000\n",
-    }.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert list(sizing.cgroup_limits(tmp_path)) == [1000, 2000]
