@@ -59,7 +59,7 @@ def _apply_now(engine: Engine, transfer: Transfer, memory: Any) -> Any:
     completion = transfer.completion
     try:
         value = transfer.apply(memory)
-    except UnicodeDecodeError as error:  # numpy calls bytes to str a safe cast.
+    except (UnicodeDecodeError, OverflowError) as error:  # Strings and times may not cast.
         result = completion._begin()
         completion._failed(error)
         return result

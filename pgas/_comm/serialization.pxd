@@ -3,7 +3,7 @@ cimport cython
 from pgas_transports cimport raw
 
 from .._raw cimport buffers
-from . cimport encoding
+cimport pgas._comm.encoding as encoding  # Cython misses changes behind `from . cimport`.
 
 cdef int _WITH_ARRAYS, _PLAIN, _WITH_NAMES, _PICKLE
 cdef object _BYTE

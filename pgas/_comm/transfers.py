@@ -149,7 +149,7 @@ class Transfer(Operation):
             if memory is None:  # Detached while this was held.
                 raise self.region.refusal("a transfer")
             value = self.apply(memory)
-        except ValueError as error:
+        except (ValueError, OverflowError) as error:
             self.fail(error)
         else:
             self._finish(value)
@@ -346,7 +346,7 @@ class Get(Transfer):
             return
         try:
             value = self._value()
-        except UnicodeDecodeError as error:  # numpy calls bytes to str a safe cast.
+        except (UnicodeDecodeError, OverflowError) as error:  # Strings and times may not cast.
             self.fail(error)
         else:
             self._finish(value)

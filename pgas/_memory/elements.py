@@ -3,12 +3,15 @@
 import numbers
 import operator
 import reprlib
+import sys
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from pgas_transports import raw
+
+from . import times
 
 
 def element_type(call: str, dtype: DTypeLike) -> np.dtype[Any]:
@@ -45,6 +48,35 @@ def element_count(call: str, name: str, count: Any) -> int:
     return number
 
 
+def cast(call: str, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """A new array of `dtype`, by a cast that numpy calls safe, though a time may overflow in it."""
+    try:
+        converted = raw.cast(array, dtype)
+        if times.occur_in(dtype):
+            times.check_cast(array, converted)
+    except OverflowError as error:
+        raise OverflowError(f"{call} cannot store {array.dtype} in {dtype}: {error}") from None
+    return converted
+
+
+def is_masked(data: Any, depth: int = 64) -> bool:
+    """Whether it is an array with masked elements, or has one within `depth` levels of lists."""
+    ma = sys.modules.get("numpy.ma")  # Slow to import, and without it there are none.
+    if ma is None:
+        return False
+    if isinstance(data, (list, tuple)):
+        nested = any(issubclass(kind, (list, tuple, np.ndarray)) for kind in set(map(type, data)))
+        return nested and depth > 0 and any(is_masked(row, depth - 1) for row in data)
+    return isinstance(data, ma.MaskedArray) and b"\1" in ma.getmask(data).tobytes()
+
+
+def mask_refusal(call: str) -> TypeError:
+    return TypeError(
+        f"{call} would lose the mask of an array with masked elements; "
+        "pass its .filled(value), or its .data and .mask in a call each"
+    )
+
+
 def by_value(call: str, data: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     """A scalar or nested sequence as an array of `dtype`, if its values fit.
 
@@ -55,6 +87,8 @@ def by_value(call: str, data: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
         values = raw.exact_list(data, dtype)
     if values is not None:
         return values
+    if is_masked(data):
+        raise mask_refusal(call)
     if dtype.names is not None:
         return _records(call, data, dtype)
     try:
@@ -63,7 +97,8 @@ def by_value(call: str, data: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
         raise ValueError(
             f"{call} was given {reprlib.repr(data)}, whose rows differ in length"
         ) from None
-    if values.dtype == dtype:
+    # A list of times may have wrapped on its way to their common unit.
+    if values.dtype == dtype and not (values.ndim and dtype.kind in "Mm"):
         return values
     if not values.size:
         return np.empty(values.shape, dtype)
@@ -121,12 +156,17 @@ def _strings(data: Any, values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[A
 def _times(data: Any, values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     if values.dtype.kind in "iu":
         return _integers(data, values, np.dtype(np.int64)).astype(dtype)
-    if values.dtype.kind in "OSU":
-        values = np.array(data, dtype.char)  # numpy picks the unit that loses nothing
+    if values.dtype.kind in "OSU" + dtype.kind:
+        values = times.parse(data, dtype).reshape(values.shape)
     if values.dtype.kind != dtype.kind:
         raise TypeError(f"only {'dates' if dtype.kind == 'M' else 'durations'} fit")
     converted = values.astype(dtype)
-    if not np.array_equal(converted.astype(values.dtype), values, equal_nan=True):
+    times.check_cast(values, converted)
+    if not np.can_cast(values.dtype, dtype) or np.datetime_data(values.dtype)[0] in "YM":
+        exact = np.array_equal(converted.astype(values.dtype), values, equal_nan=True)
+    else:
+        exact = True  # And near the start of the range, numpy would wrap on the way back.
+    if not exact:
         raise TypeError("that unit cannot hold it exactly")
     return converted
 
@@ -142,12 +182,24 @@ def _records(call: str, data: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
         return np.array(data)
     try:
         # numpy decides which tuples are records; each field then converts by the usual rules.
-        fields = np.array(data, _with_object_fields(dtype))
+        plain = _as_tuples(data) if times.occur_in(dtype) else data
+        fields = np.array(plain, _with_object_fields(dtype))
     except (TypeError, ValueError) as error:
         raise ValueError(_cannot_store(call, data, dtype, error)) from None
     records = np.zeros(fields.shape, dtype)
     _fill(call, records, fields)
     return records
+
+
+def _as_tuples(data: Any) -> Any:
+    """With tuples for numpy's records, whose times it would turn into integers of no unit."""
+    if isinstance(data, np.void) and data.dtype.names:
+        return tuple(_as_tuples(data[name]) for name in data.dtype.names)
+    if isinstance(data, tuple):
+        return tuple(map(_as_tuples, data))
+    if isinstance(data, list) or (isinstance(data, np.ndarray) and data.ndim):
+        return [_as_tuples(part) for part in data]
+    return data
 
 
 def _with_object_fields(dtype: np.dtype[Any]) -> np.dtype[Any]:

@@ -10,7 +10,7 @@ from pgas_transports.copy_engine.layout import Span
 
 from .._async import job
 from .._errors import no_job
-from .elements import by_value, element_count
+from .elements import by_value, cast, element_count, is_masked, mask_refusal
 from .pointer import GlobalPtr, _Global
 
 _VALUES = (int, float, complex, str, list, tuple, np.generic)
@@ -58,7 +58,7 @@ def source(call: str, data: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
                 "swapped? (pgas.copy moves data from one global place to another)"
             )
         if not (isinstance(data, _VALUES) or (isinstance(data, bytes) and dtype.kind in "SUV")):
-            array = _viewed(data)
+            array = _viewed(call, data)
         if array is None:
             return by_value(call, data, dtype)
     given = raw.dtype_of(array)
@@ -72,7 +72,7 @@ def source(call: str, data: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     if raw.is_number(given) and raw.is_number(dtype):
         return array
     try:
-        return raw.cast(array, dtype)
+        return cast(call, array, dtype)
     except UnicodeError:
         raise TypeError(
             f"{call} cannot store bytes beyond ASCII in {dtype} memory; decode them"
@@ -81,7 +81,7 @@ def source(call: str, data: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
 
 def destination(call: str, out: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     """`out` as a writable array, on the same memory, to which `dtype` casts safely."""
-    array = out if raw.is_array(out) else _viewed(out)
+    array = out if raw.is_array(out) else _in_place(call, out)
     if array is None:
         hint = "; pgas.copy moves data between global places" * isinstance(out, _Global)
         raise TypeError(
@@ -109,11 +109,47 @@ def broadcast(call: str, array: NDArray[Any], shape: tuple[int, ...]) -> NDArray
     return stretched
 
 
-def _viewed(data: Any) -> NDArray[Any] | None:
-    """`data` as a plain array, if it is an array of some kind or a buffer."""
+def _in_place(call: str, out: Any) -> NDArray[Any] | None:
+    """As `_viewed`, but it refuses an object that gives numpy only a copy of its elements."""
+    if isinstance(out, np.ndarray) or not _has_array_protocol(out):
+        return _viewed(call, out)
+    if not _admits_to_copying(out):
+        # Not all of them admit it, but two copies that are alive together have two addresses.
+        array, again = _viewed(call, out), np.asarray(out)
+        if array is None or array.ctypes.data == again.ctypes.data:
+            return array
+    raise TypeError(
+        f"{call} cannot fill a {type(out).__name__} in place, since numpy gets only a copy of it; "
+        "receive into a numpy array, then assign that: out[...] = array"
+    )
+
+
+def _admits_to_copying(out: Any) -> bool:
+    try:
+        out.__array__(copy=False)
+    except ValueError:
+        return True
+    except (AttributeError, TypeError):  # It has another protocol, or predates the keyword.
+        pass
+    return False
+
+
+def _has_array_protocol(data: Any) -> bool:
     for protocol in _ARRAY_PROTOCOLS:
         if hasattr(data, protocol):
-            return None if isinstance(data, np.generic) else np.asarray(data)
+            return not isinstance(data, np.generic)
+    return False
+
+
+def _viewed(call: str, data: Any) -> NDArray[Any] | None:
+    """`data` as a plain array, if it is an array of some kind or a buffer."""
+    if _has_array_protocol(data):
+        array = np.asanyarray(data)
+        if is_masked(array):
+            raise mask_refusal(call)
+        return np.asarray(array)
+    if isinstance(data, np.generic):
+        return None
     try:
         return np.asarray(memoryview(data))
     except TypeError:

@@ -19,6 +19,7 @@ cdef class _Global:
 
 cdef class GlobalPtr(_Global):
     cdef readonly Py_ssize_t _count
+    cdef bint _from_index
 
     @cython.locals(moved=GlobalPtr)
     cdef GlobalPtr _moved(self, Py_ssize_t k)
@@ -41,10 +42,12 @@ cpdef GlobalPtr make_pointer(Region region, Py_ssize_t offset, dtype, tuple allo
 cpdef GlobalView make_view(_Global base, Py_ssize_t offset, tuple shape, tuple strides, Layout layout)
 
 @cython.locals(
-    layout=Layout, itemsize=Py_ssize_t, start=Py_ssize_t, count=Py_ssize_t, step=Py_ssize_t
+    element=GlobalPtr, layout=Layout, itemsize=Py_ssize_t, start=Py_ssize_t, count=Py_ssize_t, step=Py_ssize_t
 )
 cdef _select_elements(GlobalPtr p, key)
+cdef bint _names_fields(_Global base, key) except -1
 cdef bint _holds(tuple shape, size) except -1
+@cython.locals(element=GlobalPtr)
 cdef _select(_Global base, tuple shape, tuple strides, key)
 @cython.locals(shape=tuple)
 cdef GlobalView _reshape(_Global base, Py_ssize_t size, tuple request)

@@ -19,7 +19,7 @@ from pgas_transports.copy_engine.layout import Layout, Span, Strided
 
 from .._async.job import current
 from .._raw.classes import publish
-from . import selection
+from . import fields, selection
 from .allocator import Allocation
 from .elements import element_type
 from .region import Region
@@ -78,9 +78,10 @@ class GlobalPtr(_Global):
     """
 
     __module__ = "pgas"
-    __slots__ = ("_count",)
+    __slots__ = ("_count", "_from_index")
 
     _count: int
+    _from_index: bool  # whether numpy would have given the element itself
     null = typing.cast("GlobalPtr", None)  # Set below. Cython would take an annotation for a field.
 
     @property
@@ -202,6 +203,7 @@ class GlobalPtr(_Global):
         moved._dtype = self._dtype
         moved._offset = self._offset + k * raw.itemsize(self._dtype)
         moved._count = self._count - k
+        moved._from_index = False
         return moved
 
     def _position(self, verb: str) -> str:
@@ -302,6 +304,7 @@ def make_pointer(
     pointer._dtype = dtype
     pointer._offset = offset
     pointer._count = (end - offset) // raw.itemsize(dtype)
+    pointer._from_index = False
     return pointer
 
 
@@ -351,17 +354,27 @@ def _load(
 def _select_elements(p: GlobalPtr, key: Any) -> Any:
     """As `_select`, which a key of one term does not need: there is one axis, and it is dense."""
     itemsize = raw.itemsize(p._dtype)
-    if p._count and not isinstance(key, (tuple, str)):
+    if p._count and not isinstance(key, (tuple, str)) and not _names_fields(p, key):
         key = selection.as_term(key)
         if type(key) is int:
-            return p._moved(selection.index(key, 0, p._count))
+            element = p._moved(selection.index(key, 0, p._count))
+            assert element is not None
+            element._from_index = True
+            return element
         if type(key) is slice:
             start, count, step = scattered.clip(key, p._count)
             return make_view(p, p._offset + start * itemsize, (count,), (step * itemsize,), None)
         if selection.is_indices(key):
             layout = selection.rows(p._offset, key, 0, p._count, itemsize, 1, itemsize)
             return make_view(p, layout.offset, raw.shape_of(key), None, layout)
-    return _select(p, (p._count,), (itemsize,), key)
+    selected = _select(p, (p._count,), (itemsize,), key)
+    if p._from_index and p._count > 1 and (isinstance(key, str) or _names_fields(p, key)):
+        fields.warn_of_later_records(key, p._count)
+    return selected
+
+
+def _names_fields(base: _Global, key: Any) -> bool:
+    return isinstance(key, list) and base._dtype.names is not None and fields.are_names(key)
 
 
 def _select(base: _Global, shape: Shape, strides: Shape, key: Any) -> Any:
@@ -370,19 +383,25 @@ def _select(base: _Global, shape: Shape, strides: Shape, key: Any) -> Any:
         raise base._region.refusal("indexing")
     if isinstance(key, str) and base._dtype.fields:
         return _field(base, shape, strides, key)
+    if _names_fields(base, key):
+        dtype = fields.select(base._dtype, key)
+        retyped = make_pointer(base._region, base._offset, dtype, base._allocation)
+        return make_view(retyped, base._offset, shape, strides, None)
     offset, lengths, steps, layout = selection.select(
         base._offset, shape, strides, raw.itemsize(base._dtype), key
     )
     if lengths is None:
-        return make_pointer(base._region, offset, base._dtype, base._allocation)
+        element = make_pointer(base._region, offset, base._dtype, base._allocation)
+        element._from_index = True
+        return element
     return make_view(base, offset, lengths, steps, layout)
 
 
 def _field(base: _Global, shape: Shape, strides: Shape, name: str) -> GlobalView:
-    fields = base._dtype.fields
-    if not fields or name not in fields:
+    known = base._dtype.fields
+    if not known or name not in known:
         raise ValueError(f"no field of name {name!r} in {base._dtype}")
-    field, within = fields[name][:2]
+    field, within = known[name][:2]
     dtype = element_type("indexing", field.base)
     retyped = make_pointer(base._region, base._offset, dtype, base._allocation)
     strides += _c_strides(field.shape, dtype.itemsize)

@@ -18,6 +18,7 @@ from .._comm.transfers import Get, Put, Transfer
 from .._memory import operands
 from .._memory.elements import element_count
 from .._memory.pointer import GlobalPtr, GlobalView, _Global
+from . import staging
 
 Out = TypeVar("Out")
 Global = GlobalPtr | GlobalView
@@ -71,6 +72,8 @@ def checked_put(call: str, src: Any, dest: Global) -> Put:
     put: Put = Put.__new__(Put)
     shape = aim(call, put, target, raw.size(source))
     put.source = source if shape is None else operands.broadcast(call, source, shape)
+    if not raw.is_number(target._dtype):
+        staging.stage_put(put)
     return put
 
 
@@ -81,14 +84,18 @@ def checked_get(call: str, src: Global, out: Any) -> Get:
     if out is None:
         shape = aim(call, get, target, 1)
         array = None if shape is None else raw.empty(shape, target._dtype)
-        return get.into(array, array)
-    array = operands.destination(call, out, target._dtype)
-    shape = aim(call, get, target, raw.size(array))
-    if shape is not None and not raw.has_shape(array, shape):
-        raise ValueError(
-            f"{call} cannot store a view of shape {shape} in an out of shape {array.shape}"
-        )
-    return get.into(array, out)
+        get.into(array, array)
+    else:
+        array = operands.destination(call, out, target._dtype)
+        shape = aim(call, get, target, raw.size(array))
+        if shape is not None and not raw.has_shape(array, shape):
+            raise ValueError(
+                f"{call} cannot store a view of shape {shape} in an out of shape {array.shape}"
+            )
+        get.into(array, out)
+    if not raw.is_number(target._dtype):
+        staging.stage_get(call, get, out is None)
+    return get
 
 
 def start(here: Engine, call: str, transfer: Transfer, cx: Any, yields: int) -> Any:
@@ -177,6 +184,7 @@ def _copy(here: Engine, src: Global, dest: Global, count: SupportsIndex | None, 
     memory = get.region.memory
     in_place = (
         alike
+        and (raw.is_number(get.dtype) or not staging.selects_fields(get, put))
         and memory is not None
         and put.region.memory is not None
         and get.layout is None
@@ -192,7 +200,10 @@ def _copy(here: Engine, src: Global, dest: Global, count: SupportsIndex | None, 
         put.source = operands.broadcast("copy", staged, stretched)
     if in_place:
         return initiator.start(here, put, asked, completion)
-    return initiator.start_copy(here, get.into(staged, None), put, asked, completion)
+    get.into(staged, None)
+    if not raw.is_number(get.dtype):
+        staging.stage_copy(get, put)
+    return initiator.start_copy(here, get, put, asked, completion)
 
 
 def _copy_count(src: Global, dest: Global, count: SupportsIndex | None) -> int:

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from pgas_transports import raw
 from pgas_transports.copy_engine import flat_write
 
 from .._async import notifier
@@ -17,23 +18,27 @@ from .._async.future import Future
 from .._comm import engine
 from .._comm.engine import Engine
 from .._comm.transfers import Get, Put
-from .._memory import operands
+from .._memory import elements, fields, runs
 from .._memory.pointer import GlobalPtr, GlobalView
 from .._memory.runs import RunsAt, irregular, regular
-from . import rma
+from . import rma, staging
 
 Out = TypeVar("Out")
-Starts = Iterable[GlobalPtr] | GlobalView
+Starts = Iterable[GlobalPtr] | GlobalView | GlobalPtr
 StartsOrViews = Starts | Iterable[GlobalView]
-
-_ELEMENTS = (int, float, complex, str, tuple, np.generic)  # A tuple may be a record.
 
 
 @overload
 def rput_regular(src: Any, dests: Starts, run_length: int, *, cx: None = None) -> Future[None]: ...
 @overload
 def rput_regular(src: Any, dests: Starts, run_length: int, *, cx: Completions) -> Any: ...
-def rput_regular(src: Any, dests: Starts, run_length: int, *, cx: Completions | None = None) -> Any:
+def rput_regular(
+    src: Any,
+    dests: Starts,
+    run_length: int,
+    *,
+    cx: Completions | None = None,
+) -> Any:
     """Store `run_length` elements at each start in `dests`: pointers on one rank, or `p[indices]`.
 
     `src` is one array or a list of arrays, with as many elements in all.
@@ -51,7 +56,11 @@ def rget_regular(srcs: Starts, run_length: int, *, out: Out, cx: None = None) ->
 @overload
 def rget_regular(srcs: Starts, run_length: int, *, out: Any = None, cx: Completions) -> Any: ...
 def rget_regular(
-    srcs: Starts, run_length: int, *, out: Any = None, cx: Completions | None = None
+    srcs: Starts,
+    run_length: int,
+    *,
+    out: Any = None,
+    cx: Completions | None = None,
 ) -> Any:
     """Load `run_length` elements from each start in `srcs`: pointers on one rank, or `p[indices]`.
 
@@ -63,11 +72,19 @@ def rget_regular(
 
 @overload
 def rput_irregular(
-    src: Any, dests: StartsOrViews, lengths: ArrayLike | None = None, *, cx: None = None
+    src: Any,
+    dests: StartsOrViews,
+    lengths: ArrayLike | None = None,
+    *,
+    cx: None = None,
 ) -> Future[None]: ...
 @overload
 def rput_irregular(
-    src: Any, dests: StartsOrViews, lengths: ArrayLike | None = None, *, cx: Completions
+    src: Any,
+    dests: StartsOrViews,
+    lengths: ArrayLike | None = None,
+    *,
+    cx: Completions,
 ) -> Any: ...
 def rput_irregular(
     src: Any,
@@ -86,15 +103,27 @@ def rput_irregular(
 
 @overload
 def rget_irregular(
-    srcs: StartsOrViews, lengths: ArrayLike | None = None, *, out: None = None, cx: None = None
+    srcs: StartsOrViews,
+    lengths: ArrayLike | None = None,
+    *,
+    out: None = None,
+    cx: None = None,
 ) -> Future[NDArray[Any]]: ...
 @overload
 def rget_irregular(
-    srcs: StartsOrViews, lengths: ArrayLike | None = None, *, out: Out, cx: None = None
+    srcs: StartsOrViews,
+    lengths: ArrayLike | None = None,
+    *,
+    out: Out,
+    cx: None = None,
 ) -> Future[Out]: ...
 @overload
 def rget_irregular(
-    srcs: StartsOrViews, lengths: ArrayLike | None = None, *, out: Any = None, cx: Completions
+    srcs: StartsOrViews,
+    lengths: ArrayLike | None = None,
+    *,
+    out: Any = None,
+    cx: Completions,
 ) -> Any: ...
 def rget_irregular(
     srcs: StartsOrViews,
@@ -111,59 +140,54 @@ def rget_irregular(
     return _get(engine.opened(call), call, irregular(call, srcs, lengths), out, cx)
 
 
-def _put(here: Engine, call: str, src: Any, runs: RunsAt, cx: Completions | None) -> Any:
-    region, dtype, layout = runs
-    parts = src if _is_list_of_arrays(src) else [src]
+def _put(here: Engine, call: str, src: Any, at: RunsAt, cx: Completions | None) -> Any:
+    region, dtype, layout = at
     if region is None or dtype is None:
-        _check_totals(call, sum(np.size(part) for part in parts), 0)
+        runs.check_totals(call, sum(map(np.size, src if runs.is_list_of_arrays(src) else [src])), 0)
         return _complete_nowhere(call, cx, notifier.NO_RESULT, None)
-    arrays = [operands.source(call, part, dtype) for part in parts]
-    _check_totals(call, sum(array.size for array in arrays), layout.size)
-    source = arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis=None, dtype=dtype)
     put = Put()
     put.aim_at(region, dtype, layout)
-    put.source = source
+    put.source = runs.source(call, src, dtype, layout.size)
+    if not raw.is_number(dtype):
+        staging.stage_put(put)
     return rma.start(here, call, put, cx, notifier.NO_RESULT)
 
 
-def _get(here: Engine, call: str, runs: RunsAt, out: Any, cx: Completions | None) -> Any:
-    region, dtype, layout = runs
+def _get(here: Engine, call: str, at: RunsAt, out: Any, cx: Completions | None) -> Any:
+    region, dtype, layout = at
     yields = notifier.RESULT if out is None else notifier.NO_RESULT
-    if out is None:
-        out = np.empty(layout.size, dtype)
-    parts = out if isinstance(out, list | tuple) else [out]
     if region is None or dtype is None:
-        _check_totals(call, sum(np.size(part) for part in parts), 0)
+        out = np.empty(0) if out is None else out
+        runs.check_totals(
+            call, sum(map(np.size, out if isinstance(out, list | tuple) else [out])), 0
+        )
         return _complete_nowhere(call, cx, yields, out)
-    arrays = [operands.destination(call, part, dtype) for part in parts]
-    _check_totals(call, sum(array.size for array in arrays), layout.size)
     get = Get()
     get.aim_at(region, dtype, layout)
-    if len(arrays) == 1:
+    if out is None:
+        flat = raw.empty(layout.size, dtype)
+        get.into(flat, flat)
+    elif len(arrays := runs.destinations(call, out, dtype, layout.size)) == 1:
         get.into(arrays[0], out)
     else:
-        flat = np.empty(layout.size, dtype)
-        get.into(flat, out).then = partial(_deal_out, flat, arrays)
+        flat = raw.empty(layout.size, dtype)
+        get.into(flat, out).then = partial(_deal_out, call, flat, arrays)
+    if not raw.is_number(dtype):
+        staging.stage_get(call, get, out is None)
     return rma.start(here, call, get, cx, yields)
 
 
-def _deal_out(flat: NDArray[Any], arrays: list[NDArray[Any]]) -> None:
-    start = 0
-    for array in arrays:
-        flat_write(array, 0, flat[start : start + array.size])
+def _deal_out(call: str, flat: NDArray[Any], arrays: list[NDArray[Any]]) -> None:
+    start, parts = 0, []
+    for array in arrays:  # Every cast comes first, since one may fail.
+        part = flat[start : start + array.size].reshape(array.shape)
+        parts.append(part if part.dtype == array.dtype else elements.cast(call, part, array.dtype))
         start += array.size
-
-
-def _is_list_of_arrays(data: Any) -> bool:
-    """As opposed to a list of values, which is one array. Its parts may differ in length."""
-    return isinstance(data, list | tuple) and not all(isinstance(part, _ELEMENTS) for part in data)
-
-
-def _check_totals(call: str, local: int, runs: int) -> None:
-    if local != runs:
-        raise ValueError(
-            f"{call} has {local} local elements, but its runs total {runs}; the totals must agree"
-        )
+    for array, part in zip(arrays, parts, strict=True):
+        if fields.is_selection(flat.dtype) or fields.hides_fields(array):
+            staging.assign(array, part)
+        else:
+            flat_write(array, 0, part.reshape(-1))
 
 
 def _complete_nowhere(call: str, cx: Completions | None, yields: int, value: Any) -> Any:
