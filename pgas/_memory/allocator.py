@@ -19,11 +19,14 @@ Allocation: TypeAlias = tuple[int, int, int]
 RETAINED = 64 << 20
 # The size from which numpy, too, asks for huge pages.
 _HUGE = 4 << 20
+# A freed block of up to this size may stay unmerged, which would keep its pages from the system.
+_SMALL = 16 << 10
 
 
 class Allocator:
     """Best fit with coalescing over bytes `start` to `stop` of `mapping`, which begin as zeros.
 
+    A small block that is freed is merged only by the next call, unless that asks for one like it.
     It is thread-safe, and deterministic: the same calls give the same offsets.
     """
 
@@ -31,7 +34,7 @@ class Allocator:
         self, mapping: mmap.mmap, start: int, stop: int, alignment: int, retained: int = RETAINED
     ) -> None:
         self.capacity = stop - start
-        self.used = 0
+        self._taken = 0
         self._alignment = alignment
         self._pages = _Pages(mapping, retained)
         self._serials = itertools.count(1)
@@ -47,6 +50,12 @@ class Allocator:
         self._busy = False
         self._freed: list[Allocation] = []
 
+    @property
+    def used(self) -> int:
+        """The bytes in live blocks."""
+        with self._lock:
+            return self._taken - sum(self._block_size(end - start) for start, end, _ in self._freed)
+
     def allocate(self, nbytes: int) -> Allocation | None:
         """A block of `nbytes` zeros, or `None` if no gap is large enough."""
         size = self._block_size(nbytes)
@@ -55,16 +64,12 @@ class Allocator:
                 raise RuntimeError("a finaliser or signal handler cannot allocate shared memory")
             self._busy = True
             try:
-                self._reclaim()
-                best = bisect_left(self._gaps, (size, 0))
-                if best == len(self._gaps):
+                if len(self._freed) == 1 and self._freed[0][1] - self._freed[0][0] == nbytes:
+                    start = self._freed.pop(0)[0]
+                    self._pages.zero(start, start + size)
+                elif (start := self._carve(size)) < 0:
                     return None
-                start = self._gaps[best][1]
-                self._add_gap(start + size, self._remove_gap(start))
-                self._pages.take(start, start + size)
-                self.used += size
                 allocation = self._live[start] = (start, start + nbytes, next(self._serials))
-                insort(self._live_starts, start)
                 return allocation
             finally:
                 self._busy = False
@@ -75,12 +80,8 @@ class Allocator:
             if self._live.get(allocation[0]) != allocation:
                 return False
             self._freed.append(self._live.pop(allocation[0]))
-            if not self._busy:
-                self._busy = True
-                try:
-                    self._reclaim()
-                finally:
-                    self._busy = False
+            if len(self._freed) > 1 or allocation[1] - allocation[0] > _SMALL:
+                self._reclaim_unless_busy()
             return True
 
     def find(self, offset: int) -> Allocation | None:
@@ -93,18 +94,40 @@ class Allocator:
     def largest_gap(self) -> int:
         """The most bytes that one allocation can get."""
         with self._lock:
+            self._reclaim_unless_busy()
             return self._gaps[-1][0] if self._gaps else 0
 
     def _block_size(self, nbytes: int) -> int:
         # An empty allocation takes a block too, so that it has an address of its own.
         return -(-max(nbytes, 1) // self._alignment) * self._alignment
 
+    def _carve(self, size: int) -> int:
+        """The start of a zeroed block from the gap that fits best, or -1."""
+        self._reclaim()
+        best = bisect_left(self._gaps, (size, 0))
+        if best == len(self._gaps):
+            return -1
+        start = self._gaps[best][1]
+        self._add_gap(start + size, self._remove_gap(start))
+        self._pages.take(start, start + size)
+        self._taken += size
+        insort(self._live_starts, start)
+        return start
+
+    def _reclaim_unless_busy(self) -> None:
+        if not self._busy:
+            self._busy = True
+            try:
+                self._reclaim()
+            finally:
+                self._busy = False
+
     def _reclaim(self) -> None:
         while self._freed:
             start, end, _ = self._freed.pop()
             stop = start + self._block_size(end - start)
             del self._live_starts[bisect_left(self._live_starts, start)]
-            self.used -= stop - start
+            self._taken -= stop - start
             self._pages.give_back(start, stop)
             if stop in self._gap_stop:
                 stop = self._remove_gap(stop)
@@ -141,11 +164,14 @@ class _Pages:
     def take(self, start: int, stop: int) -> None:
         """Makes free bytes ready for use."""
         for lo, hi in self._forget(start, stop):
-            self._memory[lo:hi].fill(0)
+            self.zero(lo, hi)
         if stop - start >= _HUGE:
             first = start - start % mmap.PAGESIZE
             with contextlib.suppress(OSError):  # a kernel without transparent huge pages
                 self._mapping.madvise(mmap.MADV_HUGEPAGE, first, stop - first)
+
+    def zero(self, start: int, stop: int) -> None:
+        self._memory[start:stop].fill(0)
 
     def give_back(self, start: int, stop: int) -> None:
         """Takes used bytes back, and returns their pages to the system if the pool is full."""
