@@ -9,6 +9,46 @@ cdef extern from "atomics.h" nogil:
 cdef extern from * nogil:
     void prefetch "__builtin_prefetch"(const void *, int)
 
+cdef extern from * nogil:
+    """
+    /* Each input is null, one element, or with `each` one for every word. None need be aligned. */
+    #define PGAS_RUN(WORD, OP, TYPE)                                                       \\
+        for (size_t at = 0; at < count * sizeof(WORD); at += sizeof(WORD)) {               \\
+            WORD x = 0, wanted = 0, before;                                                \\
+            if (operands) memcpy(&x, operands + at * each_operand, sizeof x);              \\
+            if (expected) memcpy(&wanted, expected + at * each_expected, sizeof x);        \\
+            before = pgas_atomic_apply(first + at, OP, TYPE, x, wanted);                   \\
+            if (old) memcpy(old + at, &before, sizeof x);                                  \\
+        }                                                                                  \\
+        return
+    /* With constants for the operation and type, the compiler leaves no switch in the loop. */
+    #define PGAS_RUN_TYPE(WORD, TYPE)                                                      \\
+        case TYPE:                                                                         \\
+            switch (op) {                                                                  \\
+            case PGAS_ADD: PGAS_RUN(WORD, PGAS_ADD, TYPE);                                 \\
+            case PGAS_SUB: PGAS_RUN(WORD, PGAS_SUB, TYPE);                                 \\
+            case PGAS_MUL: PGAS_RUN(WORD, PGAS_MUL, TYPE);                                 \\
+            case PGAS_MIN: PGAS_RUN(WORD, PGAS_MIN, TYPE);                                 \\
+            case PGAS_MAX: PGAS_RUN(WORD, PGAS_MAX, TYPE);                                 \\
+            default: PGAS_RUN(WORD, op, TYPE); /* These are one instruction each. */       \\
+            }
+
+    __attribute__((flatten)) static void pgas_atomic_run(
+        char *first, size_t count, int op, int type, const char *operands, bool each_operand,
+        const char *expected, bool each_expected, char *old)
+    {
+        switch (type) {
+        PGAS_RUN_TYPE(uint32_t, PGAS_INT32)
+        PGAS_RUN_TYPE(uint32_t, PGAS_UINT32)
+        PGAS_RUN_TYPE(uint32_t, PGAS_FLOAT32)
+        PGAS_RUN_TYPE(uint64_t, PGAS_INT64)
+        PGAS_RUN_TYPE(uint64_t, PGAS_UINT64)
+        PGAS_RUN_TYPE(uint64_t, PGAS_FLOAT64)
+        }
+    }
+    """
+    void pgas_atomic_run(char *, size_t, int, int, const char *, bint, const char *, bint, char *)
+
 cdef enum:
     AHEAD = 8  # An atomic waits for its cache line alone, unless the next ones are asked for.
 
@@ -104,7 +144,7 @@ cpdef atomic(
     expected, old,
 ):
     cdef Block block, values, wanted, results
-    cdef Py_ssize_t i, size = word_size(op, type_code)
+    cdef Py_ssize_t size = word_size(op, type_code)
     memory = pin(memory, &block, True)
     if not 0 <= count <= block.size:
         raise ValueError(f"{count} elements are outside a memory of {block.size} bytes")
@@ -114,11 +154,11 @@ cpdef atomic(
     cdef char *first = locate(&block, offset, count * size)
     if count:
         locate_word(&block, offset, size)
-    for i in range(count):
-        write_bits(&results, i, size, pgas_atomic_apply(
-            first + i * size, op, type_code,
-            read_bits(&values, i, size), read_bits(&wanted, i, size),
-        ))
+    pgas_atomic_run(
+        first, count, op, type_code, values.data if values.size else NULL, values.size > size,
+        wanted.data if wanted.size else NULL, wanted.size > size,
+        results.data if results.size else NULL,
+    )
 
 
 cpdef atomic_each(memory, Py_ssize_t op, Py_ssize_t type_code, offsets, operands, expected, old):
