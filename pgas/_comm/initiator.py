@@ -101,6 +101,16 @@ def start_copy(engine: Engine, get: Get, put: Put, cx: Completions, completion: 
     return result
 
 
+def start_relayed(engine: Engine, put: Put, cx: Completions, completion: Completion) -> Any:
+    """Issue a put whose source is yet to be filled. The caller will `resume` it."""
+    _prepare(engine, put, cx, completion)
+    put.plan_relayed()
+    result = completion._begin()
+    engine.commit(put.submit)
+    persona.this_thread().current._sent = True
+    return result
+
+
 class _Relay(Completion):
     """The completion of a copy's get, which lets its put go on."""
 

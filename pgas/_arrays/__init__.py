@@ -1,0 +1,6 @@
+"""Distributed arrays, built on the operations.
+
+A `decomposition` says who owns what, and `blocks` adds the memory. `pieces` splits a `view` by
+owner, and `one_sided` makes a transfer of each piece. `array` is the collective calls, which rest
+on `agreement`, `halo`, `reduction` and `files`.
+"""
