@@ -12,7 +12,7 @@ from .._async import notifier
 from .._async.future import Future
 from .._comm.engine import Engine, checked_rank, opened
 from .._comm.registry import Name, Registry
-from .collectives import gather_scatter, starting, values
+from .collectives import colors, gather_scatter, starting, values
 from .collectives.collective import Group
 from .collectives.engine import CollectiveEngine
 from .collectives.starting import enter, group_of, require_master
@@ -113,12 +113,7 @@ class Team:
         """
         if not isinstance(key, numbers.Real):
             raise TypeError(f"split needs a number as its key, not {key!r}")
-        try:
-            hash(color)
-        except TypeError:
-            raise TypeError(
-                f"split needs a hashable color, such as an int, not {color!r}"
-            ) from None
+        colors.require_color(color)
         return self._derive("split", color, key)
 
     def dup(self) -> Future[Team]:
@@ -136,8 +131,11 @@ class Team:
             if color is None:
                 registry.settle(name, None)
                 return None
-            own = cards[parent.me][0]
-            members = [i for i, card in enumerate(cards) if i == parent.me or card[0] == own]
+            members = [
+                i
+                for i, card in enumerate(cards)
+                if i == parent.me or colors.are_equal(color, card[0])
+            ]
             members.sort(key=lambda member: cards[member][1])
             ranks = [parent.ranks[member] for member in members]
             # Siblings share no member, so their first ones tell them apart.

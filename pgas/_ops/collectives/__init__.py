@@ -14,6 +14,7 @@ from .api import (
     gather,
     reduce_all,
     reduce_one,
+    reduce_scatter,
     scan,
     scatter,
 )
@@ -31,6 +32,7 @@ __all__ = [
     "gather",
     "reduce_all",
     "reduce_one",
+    "reduce_scatter",
     "scan",
     "scatter",
     "unfinished",

@@ -3,6 +3,7 @@ cimport cython
 from ..._async cimport notifier
 from ..._comm cimport engine
 from . cimport gather_scatter, reduce_small, starting
+from . cimport values as user_values
 from .collective cimport Collective, Group
 
 cdef object _NO_RESULT, _RESULT, _RESULT_UNLESS_NONE

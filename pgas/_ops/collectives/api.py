@@ -13,9 +13,9 @@ from ..._async.completions import Completions
 from ..._async.future import Future
 from ..._comm import engine
 from . import gather_scatter, reduce_small, starting
+from . import values as user_values
 from .collective import Collective, Group
-from .reduce_small import Op
-from .values import checked_out
+from .ops import Op
 
 if TYPE_CHECKING:
     from ..teams import Team
@@ -61,13 +61,14 @@ def broadcast(
     group = starting.enter("broadcast", team)
     root = _checked_root("broadcast", group, root)
     sends = group.me == root
-    into = None if out is None else checked_out("broadcast", out, value if sends else None)
+    given = value if sends else None
+    into = None if out is None else user_values.checked_out("broadcast", out, given)
     asked = notifier.checked("broadcast", cx)
     c = gather_scatter.movement(group, "broadcast", root, 1, 0)
     if sends:
         c.give(0, value, asked)
     if out is not None:
-        c.deliver_into(out, into, sends and out is value)
+        c.deliver_into(out, None if out is given else into)
     yields = _RESULT_UNLESS_NONE if out is None else _NO_RESULT
     return starting.start("broadcast", c, asked, yields)
 
@@ -198,16 +199,31 @@ def gather(
 
 
 @overload
-def all_gather(value: Any, *, team: Team | None = None, cx: None = None) -> Future[list[Any]]: ...
+def all_gather(
+    value: Any, *, out: None = None, team: Team | None = None, cx: None = None
+) -> Future[list[Any]]: ...
 @overload
-def all_gather(value: Any, *, team: Team | None = None, cx: Completions) -> Any: ...
-def all_gather(value: Any, *, team: Team | None = None, cx: Completions | None = None) -> Any:
-    """A list of every member's `value`, by rank. Arrays may differ in shape and dtype."""
+def all_gather(
+    value: Any, *, out: Any, team: Team | None = None, cx: None = None
+) -> Future[Any]: ...
+@overload
+def all_gather(
+    value: Any, *, out: Any = None, team: Team | None = None, cx: Completions
+) -> Any: ...
+def all_gather(
+    value: Any, *, out: Any = None, team: Team | None = None, cx: Completions | None = None
+) -> Any:
+    """A list of every member's `value`, by rank. Arrays may differ in shape and dtype.
+
+    They land in any `out`: a list of arrays, or one array that they fill along its first axis.
+    """
     group = starting.enter("all_gather", team)
     asked = notifier.checked("all_gather", cx)
     c = gather_scatter.movement(group, "all_gather", None, group.size, -1)
+    if out is not None:
+        c.deliver_pieces(out)
     c.give(group.me, value, asked)
-    return starting.start("all_gather", c, asked, _RESULT)
+    return starting.start("all_gather", c, asked, _RESULT if out is None else _NO_RESULT)
 
 
 @overload
@@ -238,20 +254,68 @@ def scatter(
 
 @overload
 def all_to_all(
-    values: Iterable[Any], *, team: Team | None = None, cx: None = None
+    values: Iterable[Any], *, out: None = None, team: Team | None = None, cx: None = None
 ) -> Future[list[Any]]: ...
 @overload
-def all_to_all(values: Iterable[Any], *, team: Team | None = None, cx: Completions) -> Any: ...
 def all_to_all(
-    values: Iterable[Any], *, team: Team | None = None, cx: Completions | None = None
+    values: Iterable[Any], *, out: Any, team: Team | None = None, cx: None = None
+) -> Future[Any]: ...
+@overload
+def all_to_all(
+    values: Iterable[Any], *, out: Any = None, team: Team | None = None, cx: Completions
+) -> Any: ...
+def all_to_all(
+    values: Iterable[Any],
+    *,
+    out: Any = None,
+    team: Team | None = None,
+    cx: Completions | None = None,
 ) -> Any:
-    """Sends `values[i]` to member `i`. The value is a list of what arrived, by source rank."""
+    """Sends `values[i]` to member `i`. The value is a list of what arrived, by source rank.
+
+    `out` is as for `all_gather`.
+    """
     group = starting.enter("all_to_all", team)
     asked = notifier.checked("all_to_all", cx)
     c = gather_scatter.movement(group, "all_to_all", None, group.size, -1)
+    if out is not None:
+        c.deliver_pieces(out)
     for rank, item in enumerate(_one_each("all_to_all", group, values)):
         c.give(rank, item, asked)
-    return starting.start("all_to_all", c, asked, _RESULT)
+    return starting.start("all_to_all", c, asked, _RESULT if out is None else _NO_RESULT)
+
+
+@overload
+def reduce_scatter(
+    values: Iterable[Any],
+    op: Op = operator.add,
+    *,
+    out: Any = None,
+    team: Team | None = None,
+    cx: None = None,
+) -> Future[Any]: ...
+@overload
+def reduce_scatter(
+    values: Iterable[Any],
+    op: Op = operator.add,
+    *,
+    out: Any = None,
+    team: Team | None = None,
+    cx: Completions,
+) -> Any: ...
+def reduce_scatter(
+    values: Iterable[Any],
+    op: Op = operator.add,
+    *,
+    out: Any = None,
+    team: Team | None = None,
+    cx: Completions | None = None,
+) -> Any:
+    """On member `i`, the reduction of every member's `values[i]`. `op` is as for `reduce_all`."""
+    group = starting.enter("reduce_scatter", team)
+    asked = notifier.checked("reduce_scatter", cx)
+    c = reduce_small.scattered(group, _one_each("reduce_scatter", group, values), op, out, asked)
+    return starting.start("reduce_scatter", c, asked, _RESULT if out is None else _NO_RESULT)
 
 
 def _checked_root(name: str, group: Group, root: Any) -> int:

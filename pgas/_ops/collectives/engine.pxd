@@ -1,11 +1,14 @@
 cimport cython
+from libc.stdint cimport uint64_t
 
 from ..._comm.engine cimport Engine
-from .collective cimport Collective, Group
+from ..._raw cimport collectives as primitives
+from . cimport collective
+from .collective cimport Collective, Group, Message
 
-cdef int _POST
-cdef Py_ssize_t _HEADER_SIZE
-cdef object _unpack_header
+cdef int _POST, _READY, _BODY
+cdef Py_ssize_t _ID_AT, _NUMBER_AT, _SIGNATURE_AT, _SENDER_AT, _HEADER_SIZE
+cdef uint64_t _LEAVING
 
 @cython.final
 cdef class CollectiveEngine:
@@ -18,7 +21,10 @@ cdef class CollectiveEngine:
     cdef long long _surplus
     cdef bint _timed
 
+    @cython.locals(early=Message, message=Message)
     cpdef start(self, Collective c)
-    @cython.locals(group=Group, c=Collective)
-    cpdef _route(self, id, number, int kind, signature, peer, data)
-    cdef _deliver(self, Collective c, int kind, signature, peer, data)
+    @cython.locals(kind=int, number=uint64_t, signature=uint64_t, peer=uint64_t)
+    cpdef _on_message(self, _, bytes head, body=*)
+    @cython.locals(group=Group, c=Collective, early=dict)
+    cpdef _route(self, id, long long number, Message message)
+    cdef _deliver(self, Collective c, Message message)

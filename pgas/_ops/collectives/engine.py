@@ -11,21 +11,21 @@ import numpy as np
 
 from ..._comm.engine import Engine
 from ..._comm.poller import Placement
-from ..._comm.wire import WORD, Payload
-from . import messages, slots
-from .collective import WORLD, Collective, Group
+from ..._comm.wire import Payload
+from ..._raw import collectives as primitives
+from . import collective, messages, slots
+from .collective import WORLD, Collective, Group, Message
 from .messages import BODY, HEADER, READY, RETIRED, STALLED
 from .mismatch import MismatchDetector
 from .signatures import LEAVING_SIGNATURE
 from .slots import SharedSlots
 from .streams import EagerWindow
 
-_POST = messages.POST
+_POST, _READY, _BODY = messages.POST, READY, BODY
+_ID_AT, _NUMBER_AT = messages.ID_AT, messages.NUMBER_AT
+_SIGNATURE_AT, _SENDER_AT = messages.SIGNATURE_AT, messages.SENDER_AT
 _HEADER_SIZE = HEADER.size
-_unpack_header = HEADER.unpack_from
-
-Message = tuple[int, int, int, Any]
-"""A kind, a signature, the sender's team rank, and a payload."""
+_LEAVING = LEAVING_SIGNATURE
 
 _STALL = 0.4
 """How many seconds a collective waits, at least, before it asks whether its peers agree."""
@@ -41,7 +41,7 @@ class CollectiveEngine:
         self.founding: tuple[Any, ...] = ()
         self._timed = False
         self.groups: dict[int, Group] = {}
-        self.early: dict[tuple[int, int], list[Message]] = {}
+        self.early: dict[int, dict[int, Message]] = {}
         """By team id and number, the messages for collectives that have not started here."""
         self.followers: dict[tuple[int, int], list[Callable[[], None]]] = {}
         """Likewise, what to call once a collective has ended here."""
@@ -87,14 +87,16 @@ class CollectiveEngine:
     def _retire(self, group: Group) -> None:
         self._retired.append(group.id)
         if len(self._retired) > _MOST_RETIRED:
-            self._surplus += self.groups.pop(self._retired.popleft()).posts
+            oldest = self._retired.popleft()
+            self._surplus += self.groups.pop(oldest).posts
+            del self.early[oldest]
         if group.slots:
             self._unreleased[group.id], group.slots = group.slots, None
             for mate in group.plan.mates:
                 self.send(group, mate, RETIRED)
 
     def _on_retired(self, _: int, head: bytes) -> None:
-        id = _unpack_header(head)[1]
+        id = primitives.word_at(head, _ID_AT)
         self._farewells[id] += 1
         shared = self._unreleased.get(id)
         if shared and self._farewells[id] == len(shared.heaps):
@@ -131,20 +133,23 @@ class CollectiveEngine:
 
     def start(self, c: Collective) -> None:
         group = c.group
-        number = c.number = group.started
+        c.number = group.started
         group.started += 1
-        group.active[number] = c
         if group.slots is not None and c.call.meets:
-            group.slots.queue.append(c)
-        if group.broken is not None and group.fails(number):
+            group.slots.enqueue(c)
+        if group.broken is not None and group.fails(c.number):
             c.fail(self.detector.report(group))
-        if self.early:
-            for kind, signature, peer, payload in self.early.pop((group.id, number), ()):
-                self._deliver(c, kind, signature, peer, payload)
+        early = group.early.pop(c.number, None) if group.early else None
+        while early is not None:
+            message, early = early, early.next
+            message.next = None
+            self._deliver(c, message)
         c.resume()
-        if group.active and not self._timed:
-            self._timed = True
-            self.here.after(_STALL, self._probe_stalled)
+        if not c.ended:
+            c.enlist()
+            if not self._timed:
+                self._timed = True
+                self.here.after(_STALL, self._probe_stalled)
 
     def after_ending(self, group: Group, number: int) -> None:
         """That collective has ended, and may have followers or be its team's last."""
@@ -182,39 +187,48 @@ class CollectiveEngine:
             self.here.after(_STALL, self._probe_stalled)
 
     def _on_message(self, _: int, head: bytes, body: Payload | None = None) -> None:
-        payload = head[_HEADER_SIZE:] if body is None else bytes(body)
-        kind, id, number, signature, peer = _unpack_header(head)
+        id, number = primitives.word_at(head, _ID_AT), primitives.word_at(head, _NUMBER_AT)
+        signature = primitives.word_at(head, _SIGNATURE_AT)
+        kind, peer = head[0], primitives.word_at(head, _SENDER_AT)
         if kind == _POST:
-            if signature != LEAVING_SIGNATURE:
+            if signature != _LEAVING:
                 self._surplus -= 1
-        elif kind == READY and self.window.repay((id, number, signature, peer)):
+        elif kind == _READY and self.window.repay((id, number, signature, peer)):
             return
-        self._route(id, number, kind, signature, peer, payload)
+        payload = head[_HEADER_SIZE:] if body is None else bytes(body)
+        self._route(id, number, collective.message(kind, signature, peer, payload))
 
-    def _route(self, id: int, number: int, kind: int, signature: int, peer: int, data: Any) -> None:
+    def _route(self, id: int, number: int, message: Message) -> None:
         group = self.groups.get(id)
-        c = None if group is None else group.active.get(number)
-        if c is not None:
-            self._deliver(c, kind, signature, peer, data)
+        if group is None:
+            early = self.early.setdefault(id, {})
+        elif number < group.started and (c := group.active.get(number)) is not None:
+            self._deliver(c, message)
             c.resume()
-        elif group is not None and (number < group.started or group.ended or group.fails(number)):
-            self.detector.judge(group, number, (kind, signature, peer, data))
+            return
+        elif number < group.started or group.ended or group.fails(number):
+            self.detector.judge(group, number, message)
+            return
         else:
-            self.early.setdefault((id, number), []).append((kind, signature, peer, data))
+            early = group.early
+        first = early.setdefault(number, message)
+        if first is not message:
+            collective.chained(first, message)
 
-    def _deliver(self, c: Collective, kind: int, signature: int, peer: int, data: Any) -> None:
-        if signature != c.call.signature:
-            self.detector.judge(c.group, c.number, (kind, signature, peer, data))
-        elif kind == _POST:
-            c.accept(peer, data)
-        elif kind == READY:
-            c.streams().ready(peer)
-        elif kind == BODY:
-            c.streams().arrived(peer, data[0], data[1])
+    def _deliver(self, c: Collective, message: Message) -> None:
+        if message.signature != c.call.signature:
+            c.enlist()
+            self.detector.judge(c.group, c.number, message)
+        elif message.kind == _POST:
+            c.accept(message)
+        elif message.kind == _READY:
+            c.streams().ready(message.peer)
+        elif message.kind == _BODY:
+            c.streams().arrived(message.peer, message.data[0], message.data[1])
 
     def _place(self, _: int, head: bytes, nbytes: int) -> Placement:
-        kind, id, number, signature, peer = _unpack_header(head)
-        (serial,) = WORD.unpack_from(head, _HEADER_SIZE)
+        kind, id, number, signature, peer = HEADER.unpack_from(head)
+        serial = primitives.word_at(head, _HEADER_SIZE)
         group = self.groups.get(id)
         c = None if group is None else group.active.get(number)
         if c is not None and signature == c.call.signature:
@@ -222,4 +236,5 @@ class CollectiveEngine:
             if placement is not None:
                 return placement
         buffer = np.empty(nbytes, np.uint8).data
-        return buffer, partial(self._route, id, number, kind, signature, peer, (serial, buffer))
+        message = collective.message(kind, signature, peer, (serial, buffer))
+        return buffer, partial(self._route, id, number, message)

@@ -7,6 +7,7 @@ values are large. Those follow as streams, into the arrays that the user will ge
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from marshal import dumps, loads
 from typing import Any
 
@@ -30,51 +31,71 @@ def movement(group: Group, name: str, root: int | None, count: int, wanted: int)
     """Of `count` items. Its value is the item `wanted`, or with -1 a list of all."""
     c: Movement = Movement.__new__(Movement)
     c.set_up(group, group.call(name, root))
-    c.parts = [b""] * count
-    c.has_result = True
-    c.then = c._out = c._into = c._own = c._bodies = None
-    c._wanted = wanted
-    c._landed = False
+    c.expect(count, wanted)
     return c
 
 
 class Movement(Collective):
-    then: Callable[[list[Any]], Any] | None
-    """What makes the value from the list of items."""
-    _wanted: int
-    _own: dict[int, memoryview] | None
-    """By index, the bodies that this member gives."""
-    _bodies: dict[int, memoryview] | None
-    """Those that it has for its result, or to pass on."""
-    _out: Any
-    _into: Any
-    _landed: bool
+    def expect(self, count: int, wanted: int) -> None:
+        self.parts = [b""] * count
+        self.has_result = True
+        self.then: Callable[[list[Any]], Any] | None = None
+        """What makes the value from the list of items."""
+        self._wanted = wanted
+        self._own: dict[int, memoryview] = {}
+        """By index, the bodies that this member gives."""
+        self._bodies: dict[int, memoryview] | None = None
+        """Those that it has for its result, or to pass on. `None` if there are none to move."""
+        self._has_labels = False
+        self._out: Any = None
+        self._whole: Any = None
+        """An array that the items fill, until their shapes are known."""
+        self._places: list[Any] | None = None
+        """For each item, the array in which it has yet to land, or `None`."""
 
     def give(self, index: int, value: Any, cx: Completions) -> None:
         # To wait for the peers, as a blocking source would have it, could deadlock.
-        bodies: list[memoryview] = []
-        self.parts[index] = values.encode(self.call.name, value, bodies, not cx._blocking)
-        if bodies:
-            self._own = self._own or {}
-            self._own[index] = bodies[0]
-            self.borrows = self.borrows or (raw.is_array(value) and not cx._blocking)
+        self.parts[index] = values.encode(self.call.name, value, self._own, index, not cx._blocking)
+        if self._own and raw.is_array(value) and not cx._blocking and index in self._own:
+            self.borrows = True
 
-    def deliver_into(self, out: Any, array: Any, is_there: bool) -> None:
-        """Have the one item end in `out`, which is `array`, unless it is there already."""
-        self._out, self._into, self._landed = out, array, is_there
+    def deliver_into(self, out: Any, array: Any) -> None:
+        """Have the one item end in `out`, which is `array`; with `None`, it is there already."""
+        self._out, self._places = out, [array]
+
+    def deliver_pieces(self, out: Any) -> None:
+        """Have all items end in `out`: a list of arrays, or one array that they fill."""
+        name, count = self.call.name, len(self.parts)
+        self._out = out
+        if not isinstance(out, (list, tuple)):
+            self._whole = values.checked_out(name, out)
+            if not raw.ndim(self._whole):
+                raise ValueError(f"{name} fills out along its first axis, but it has no axes")
+            return
+        self._places = [values.checked_out(name, place) for place in out]
+        if len(out) != count:
+            raise ValueError(
+                f"{name} needs an array in out for each of {count} ranks, but got {len(out)}"
+            )
 
     def step(self, action: int, peer: int, argument: Any) -> bool:
         indices: tuple[int, ...] = argument
+        if action >= _SEND_BODIES and not self._has_bodies():
+            return True
         if action == _GIVE:
-            labels = [self.parts[index] for index in indices]
-            self.post(peer, labels[0] if len(labels) == 1 else dumps(labels, 2))
+            if len(indices) == 1:
+                self.post(peer, self.parts[indices[0]])
+            else:
+                self.post(peer, dumps([self.parts[index] for index in indices], 2))
         elif action == _TAKE:
             payload = self.take(peer)
             if payload is None:
                 return False
-            labels = [payload] if len(indices) == 1 else loads(payload)
-            for position in range(len(indices)):
-                self.parts[indices[position]] = labels[position]
+            if len(indices) == 1:
+                self.parts[indices[0]] = payload
+            else:
+                for index, label in zip(indices, loads(payload), strict=True):
+                    self.parts[index] = label
         elif action == _ARRANGE:
             self.parts = [self.parts[index] for index in indices]
         elif action == _AWAIT_BODIES:
@@ -84,14 +105,50 @@ class Movement(Collective):
                 self._move_body(action, peer, index)
         return True
 
+    def _has_bodies(self) -> bool:
+        """For when all the labels have come."""
+        if not self._has_labels:
+            self._has_labels = True
+            found = len(self._own) > 0
+            for label in self.parts:
+                found = found or values.body_size(label) > 0
+            if found:
+                self._bodies = {}
+                if self._whole is not None:
+                    self._cut_early()
+                if self._places is not None and self.borrows:
+                    self._copy_endangered(self._places)
+        return self._bodies is not None
+
+    def _cut_early(self) -> None:
+        shapes = [values.shape_in(label) for label in self.parts]
+        if None not in shapes:
+            with suppress(ValueError):  # `result` raises it, once the peers have been served.
+                self._places = values.cut(self.call.name, self._whole, shapes)
+
+    def _copy_endangered(self, places: list[Any]) -> None:
+        """An `out` may overlap what this member has yet to send."""
+        kept = self.group.me if self._wanted < 0 else self._wanted
+        for index, body in self._own.items():
+            source = np.asarray(body)
+            for position in range(len(places)):
+                place = places[position]
+                if place is None or not raw.overlap(source, place):
+                    continue
+                if not (index == position == kept and source.ctypes.data == place.ctypes.data):
+                    self._own[index] = source.copy().data
+                    break
+
     def _move_body(self, action: int, peer: int, index: int) -> None:
+        assert self._bodies is not None
         if action == _RECEIVE_BODIES:
             size = values.body_size(self.parts[index])
             if size:
                 self.streams().receive(peer, self._place(index, size))
             return
-        held = self._bodies if action == _RELAY_BODIES else self._own
-        body = None if held is None else held.get(index)
+        body = self._own.get(index)
+        if body is None and action == _RELAY_BODIES:
+            body = self._bodies.get(index)
         if body is None:
             return
         if action == _SEND_BODIES or action == _RELAY_BODIES:  # noqa: SIM109
@@ -100,39 +157,63 @@ class Movement(Collective):
             self._keep(index, body)
 
     def _keep(self, index: int, body: memoryview) -> None:
-        if not self._landed:
+        if self._places is None or self._places[index] is not None:
             raw.copy(self._place(index, len(body)), body)
 
     def _place(self, index: int, size: int) -> memoryview:
-        # An `out` may overlap what this member is still sending.
-        into: Any = self._into if self._own is None else None
-        self._landed = into is not None and values.is_body_of(self.parts[index], into)
-        place = as_bytes(into) if self._landed else raw.empty(size, _BYTE).data
-        self._bodies = self._bodies or {}
+        assert self._bodies is not None
+        if self._places is not None and values.is_body_of(self.parts[index], self._places[index]):
+            place = as_bytes(self._places[index])
+            self._places[index] = None
+        else:
+            place = memoryview(raw.empty(size, _BYTE))
         self._bodies[index] = place
         return place
 
     def routine(self) -> Routine:
         """The body of a broadcast among three or more nodes."""
-        size = values.body_size(self.parts[0])
-        if not size:
+        if not self._has_bodies():
             return iter(())
-        if self._own is None:
-            body = self._place(0, size)
-        else:
+        if self._own:
             body = self._own[0]
             self._keep(0, body)
+        else:
+            body = self._place(0, values.body_size(self.parts[0]))
         group = self.group
-        return streams.spread(self.streams(), group.plan, group.me, self.call.terms.root or 0, body)
+        return streams.spread(self.streams(), group.plan, group.me, self.call.root, body)
 
-    def _item(self, index: int) -> Any:
+    def item(self, index: int) -> Any:
         body = None if self._bodies is None else self._bodies.get(index)
         return values.decode(self.parts[index], body)
 
+    def is_plain(self) -> bool:
+        if self._wanted >= 0:
+            return values.is_plain(self.parts[self._wanted])
+        for label in self.parts:
+            if not values.is_plain(label):
+                return False
+        return self.then is None
+
     def result(self) -> Any:
-        if self._landed:
+        if self._out is not None:
+            self._fill_out()
             return self._out
         if self._wanted >= 0:
-            return values.store(self.call.name, self._item(self._wanted), self._out)
-        items = [self._item(index) for index in range(len(self.parts))]
+            return self.item(self._wanted)
+        items = [None] * len(self.parts)
+        for index in range(len(items)):
+            items[index] = self.item(index)
         return items if self.then is None else self.then(items)
+
+    def _fill_out(self) -> None:
+        if self._places is None:
+            shapes = [self._shape(index) for index in range(len(self.parts))]
+            self._places = values.cut(self.call.name, self._whole, shapes)
+        for index in range(len(self._places)):
+            place = self._places[index]
+            if place is not None and not values.land(self.parts[index], place):
+                values.store(self.call.name, self.item(index), place)
+
+    def _shape(self, index: int) -> tuple[int, ...]:
+        shape = values.shape_in(self.parts[index])
+        return np.asarray(self.item(index)).shape if shape is None else shape

@@ -9,7 +9,7 @@ import numpy as np
 from ..._async import job, notifier
 from ..._async.future import Future
 from ..._errors import CollectiveMismatch
-from ..._raw.folds import Fold
+from ..._raw.collectives import Fold
 from . import starting
 from .collective import Call, Routine
 from .plan import RUN
@@ -27,10 +27,10 @@ def agree(name: str, counts: Array) -> Future[Any]:
     engine = this_engine(name)
     c = _Agreement()
     terms = Terms(LEAVING if engine.detector.leaving else name)
-    c.set_up(group, Call(terms, (*group.plan.reduce_all(commutes=True), (RUN, 0, None))))
+    c.set_up(group, Call(group, terms, (*group.plan.reduce_all(commutes=True), (RUN, 0, None))))
     c.call.fold = _SUM
     with engine.here.lock:
-        c.contribute(np.append(counts, engine.surplus()).astype(np.int64), np.add, None)
+        c.contribute(np.append(counts, engine.surplus()).astype(np.int64), np.add, None, None)
     total: Future[Any] = starting.start("", c, notifier.checked(name, None), notifier.RESULT)
     return total
 

@@ -5,8 +5,9 @@ from typing import Final
 
 from ..._comm.wire import FIRST_FREE
 
-HEADER: Final = Struct("<BQQQI")
+HEADER: Final = Struct("<BQQQQ")
 """kind, team id, number of the collective, its signature, the sender's team rank"""
+ID_AT, NUMBER_AT, SIGNATURE_AT, SENDER_AT = 1, 9, 17, 25
 
 POST: Final = FIRST_FREE
 """The payload is the sender's next for this collective."""

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING
 
 from ..._comm.wire import Payload
 from ..._errors import CollectiveMismatch
-from .collective import WORLD, Collective, Group
+from .collective import WORLD, Collective, Group, Message
 from .messages import BROKEN, DIFFERS, FORGOTTEN, HEADER, STALLED
 from .signatures import in_words
 
 if TYPE_CHECKING:
-    from .engine import CollectiveEngine, Message
+    from .engine import CollectiveEngine
 
 
 class MismatchDetector:
@@ -70,36 +70,36 @@ class MismatchDetector:
 
     def refuse_early(self, only: Group | None = None) -> None:
         """Dispute what others have started on one team, or on all, and this rank never will."""
-        engine = self._engine
-        for id, number in sorted(engine.early):
-            group = engine.groups.get(id)
+        for group in [only] if only else list(self._engine.groups.values()):
             # On the world, leaving is itself a collective, and is compared like any other.
-            if group and id != WORLD and only in (None, group):
-                for message in engine.early.pop((id, number)):
+            for number in sorted(group.early) if group.id != WORLD else ():
+                message = group.early.pop(number, None)
+                while message is not None:
                     self.judge(group, number, message)
+                    message = message.next
 
     def judge(self, group: Group, number: int, message: Message) -> None:
         """Deal with a message that no collective here can use."""
-        kind, signature, peer, payload = message
+        peer = message.peer
         if group.fails(number):
             return
         own, words = self._own(group, number)
-        if kind != STALLED:
+        if message.kind != STALLED:
             self.disputed.add(group.id)
             self._engine.send(group, peer, DIFFERS, number, own, words)
         elif not own and number < group.started:
             self._engine.send(group, peer, FORGOTTEN, number, own, words)
-        elif own != signature:
-            self._declare(group, number, peer, payload)
+        elif own != message.signature:
+            self._declare(group, number, peer, message.data)
 
     def _own(self, group: Group, number: int) -> tuple[int, str]:
         """The signature of this rank's collective, or 0; and the collective in words."""
         rank = group.ranks[group.me]
         if c := group.active.get(number):
             return c.call.signature, in_words(c.call.terms, c.site, rank)
-        for finished, call, site in filter(None, group.finished):
-            if finished == number:
-                return call.signature, in_words(call.terms, site, rank)
+        for record in group.finished:
+            if record.number == number:
+                return record.call.signature, in_words(record.call.terms, record.site, rank)
         if number < group.started:
             return 0, f"another collective, long finished, on rank {rank}"
         return 0, f"{'destroying the team' if group.ended else 'leaving the job'} on rank {rank}"
@@ -142,8 +142,8 @@ class MismatchDetector:
             engine.send(group, (group.me + (1 << k)) % group.size, BROKEN, number, text=reason)
         for c in [c for c in group.active.values() if c.number >= number]:
             c.fail(self.report(group))
-        for key in [key for key in engine.early if key[0] == group.id and key[1] >= number]:
-            del engine.early[key]
+        for later in [later for later in group.early if later >= number]:
+            del group.early[later]
         engine.window.forget(group.id, number)
         for key in [key for key in engine.followers if key[0] == group.id and key[1] >= number]:
             for follower in engine.followers.pop(key):

@@ -21,7 +21,7 @@ Schedule = tuple[Step, ...]
 FLUSH: Final = 0
 """Wait for this rank's one-sided operations to members."""
 MEET: Final = 1
-"""Post part `peer` in the slots. If everyone's fitted, hold them, and skip `argument` steps."""
+"""Post part `peer`, if not -1, in the slots. If all fitted, hold them and skip `argument` steps."""
 SIGNAL: Final = 2
 AWAIT_SIGNAL: Final = 3
 SEND: Final = 4
@@ -39,6 +39,7 @@ RUN: Final = 11
 SEND_BODIES: Final = 12
 """Those of this member's own items. From here on, actions concern large items only."""
 RELAY_BODIES: Final = 13
+"""Its own, or those that it has received."""
 RECEIVE_BODIES: Final = 14
 KEEP_BODIES: Final = 15
 """Copy this member's own, for its result."""
@@ -84,7 +85,7 @@ class Plan:
     def steps(self, name: str, root: Any, commutes: bool = False) -> Schedule:
         match name:
             case "barrier":
-                meet = [(MEET, 0, 0)] if self._has_slots else []
+                meet = [(MEET, -1, 0)] if self._has_slots else []
                 return (FLUSH, 0, None), *meet, *self.signals(met=self._has_slots)
             case "reduce_all":
                 return self.reduce_all(commutes)
@@ -98,7 +99,7 @@ class Plan:
                 return self._gather(root)
             case "scatter":
                 return self._scatter(root)
-            case "all_to_all":
+            case "all_to_all" | "reduce_scatter":
                 return self._all_to_all()
             case _:
                 return self._all_gather()
@@ -186,11 +187,12 @@ class Plan:
     def _all_gather(self) -> Schedule:
         me = self._me
         labels: list[Step] = []
-        bodies: list[Step] = [(KEEP_BODIES, 0, (me,))]
+        bodies: list[Step] = []
         for to, give, source, take in schedules.sharing(self.topology, me):
             labels += _each(GIVE, [to], tuple(give)) + _each(TAKE, [source], tuple(take))
             bodies += _each(RECEIVE_BODIES, [source], tuple(take))
             bodies += [*_each(RELAY_BODIES, [to], tuple(give)), _AWAIT]
+        bodies.insert(bodies.index(_AWAIT) if bodies else 0, (KEEP_BODIES, 0, (me,)))
         meet = [(MEET, me, len(labels))] if self._has_slots and not self.spans_nodes else []
         return *meet, *labels, *bodies
 

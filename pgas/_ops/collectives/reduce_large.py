@@ -14,7 +14,7 @@ import numpy as np
 from pgas_transports import raw
 from pgas_transports.copy_engine import as_bytes
 
-from ..._raw.folds import Fold
+from ..._raw.collectives import Fold
 from . import schedules
 from .collective import Collective, Group, Routine
 from .slots import CAPACITY, SharedSlots
@@ -39,9 +39,10 @@ def suits(group: Group, name: str, nbytes: int) -> bool:
 
 
 class LargeReduction(Collective):
-    def __init__(self, array: Array, fold: Fold, out: Any) -> None:
-        self._source, self._fold, self._out = array.ravel(), fold, out
-        self._total = out if is_like(out, array) else np.empty(array.shape, array.dtype)
+    def __init__(self, array: Array, fold: Fold, out: Any, into: Any) -> None:
+        """`into` is `out` as an array."""
+        self._source, self._fold, self._out, self._into = array.ravel(), fold, out, into
+        self._total = into if is_like(into, array) else np.empty(array.shape, array.dtype)
 
     def routine(self) -> Routine:
         name, root = self.call.terms[:2]
@@ -55,8 +56,11 @@ class LargeReduction(Collective):
         return _reduce(self, self._fold, source, result, root)
 
     def result(self) -> Any:
-        total, out = self._total, self._out
-        return out if total is out else store(self.call.terms.name, total, out)
+        if self._out is None:
+            return self._total
+        if self._total is not self._into:
+            store(self.call.name, self._total, self._into)
+        return self._out
 
 
 def _reduce(c: Collective, fold: Fold, source: Array, result: Array, root: int | None) -> Routine:
@@ -126,7 +130,7 @@ def _in_scratch(
     In each turn it gives out one chunk, folds its piece of the last, and collects the one before
     that. A piece is folded over the first cell given to it, whose cache lines have to come anyway.
     """
-    while slots.queue[0] is not c:
+    while slots.holder is not c:
         yield
     scratch = slots.scratch
     assert scratch is not None
@@ -162,22 +166,22 @@ def _in_scratch(
             fold.into(folded, given_me)
             if result is not None:
                 raw.copy(part(result, step - 1, me), folded)
-        while step <= chunks and c.meet(b"") is None:
+        while step <= chunks and not c.meet(b""):
             yield
 
 
 def _reserve_scratch(c: Collective, slots: SharedSlots) -> Routine:
     """Set up the members' scratch, unless an earlier collective turns out to have tried."""
-    while slots.queue[0] is not c:
+    while slots.holder is not c:
         yield
     if slots.scratch is None:
         size = 3 * min((len(slots.heaps) - 1) * _PIECE, _MOST_SCRATCH)
         own = c.group.here.space.reserve(size)
         if own is not None:
             slots.reserved.append(own)
-        while (posted := c.meet(marshal.dumps(own))) is None:
+        while not c.meet(marshal.dumps(own)):
             yield
-        offsets = list(map(marshal.loads, posted))
+        offsets = list(map(marshal.loads, slots.read(marshal.dumps(own)) or ()))
         rooms = zip(slots.heaps, offsets, strict=True)
         slots.scratch = [] if None in offsets else [heap[at : at + size] for heap, at in rooms]
 

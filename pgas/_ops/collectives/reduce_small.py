@@ -1,14 +1,12 @@
 """Reductions whose values travel whole, and the choice between them and `reduce_large`.
 
-An array with a ufunc that keeps its dtype is plain bytes, which any thread may fold. Anything else
-is folded in rank order, on the master persona. There an exception from the op takes the place of
-the value, so it reaches all who get the result.
+An array with a ufunc that keeps its dtype is plain bytes. Anything else is folded in rank order,
+and on the master persona if that may run user code. An exception from the op takes the place of the
+value, so it reaches all who get the result.
 """
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,108 +16,136 @@ from pgas_transports import raw
 from ..._async import persona
 from ..._async.completions import Completions
 from ..._comm.registry import Unconstructed
-from ..._raw.folds import Fold
-from . import plan, reduce_large, values
+from ..._errors import CollectiveMismatch
+from ..._raw.collectives import Fold
+from . import ops, plan, reduce_large, signatures, starting, values
 from .collective import Call, Collective, Group
+from .gather_scatter import Movement
+from .ops import Op
 from .signatures import Terms
 
-Op = Callable[[Any, Any], Any]
-
 _SEND, _APPEND, _PREPEND = plan.SEND, plan.APPEND, plan.PREPEND
-
-_SPELLINGS: dict[Any, np.ufunc] = {
-    operator.add: np.add,
-    operator.mul: np.multiply,
-    operator.and_: np.bitwise_and,
-    operator.or_: np.bitwise_or,
-    operator.xor: np.bitwise_xor,
-    min: np.minimum,
-    max: np.maximum,
-}
-_OTHERS = np.fmin, np.fmax, np.logical_and, np.logical_or, np.logical_xor, np.gcd, np.hypot
-_UFUNCS: dict[int, np.ufunc] = {
-    **{id(op): ufunc for op, ufunc in _SPELLINGS.items()},
-    **{id(ufunc): ufunc for ufunc in (*_SPELLINGS.values(), *_OTHERS, np.lcm, np.logaddexp)},
-}
-"""By the id of an op, the ufunc that it means on arrays, if that is elementwise and commutes."""
+_UFUNCS = ops.UFUNCS
+_MIN, _MAX = min, max
+_NDARRAY, _GENERIC = np.ndarray, np.generic
 
 
 def reduction(
     group: Group, name: str, root: int | None, value: Any, op: Op, out: Any, cx: Completions
 ) -> Collective:
     """Check a reduction's arguments. Members whose terms are equal get the same algorithm."""
-    ufunc = _UFUNCS.get(id(op))
-    if ufunc is None and not callable(op):
-        persona.require_callable(f"{name}'s op", op)
-    if raw.is_array(value):
-        if not raw.dtype_of(value).isnative:
-            value = value.astype(value.dtype.newbyteorder("="))
-        call = _call(group, name, root, ufunc, raw.dtype_of(value), raw.shape_of(value))
-        op = op if ufunc is None else ufunc
-    else:
-        call = _call(group, name, root, ufunc, None, ())
+    call = group.latest.get(name)
+    if call is None or not _is_for(call, root, value, op):
+        value = _as_reduced(value, op)
+        call = group.latest[name] = _call(group, name, root, value, op)
+    into = out
     if out is not None and not values.is_like(out, value):
-        values.checked_out(name, out, None if call.fold is None else value)
+        into = _checked_out(name, out, value, op, call.fold is not None)
     if call.is_large:
         # To wait for the peers, as a blocking source would have it, could deadlock.
-        large = reduce_large.LargeReduction(value.copy() if cx._blocking else value, call.fold, out)
+        source = value.copy() if cx._blocking else value
+        large = reduce_large.LargeReduction(source, call.fold, out, into)
         large.set_up(group, call)
         large.borrows = not cx._blocking
         return large
     c: Reduction = Reduction.__new__(Reduction)
     c.set_up(group, call)
-    c.contribute(value, op, out)
+    c.contribute(value, op, out, into)
     return c
 
 
-def _call(
-    group: Group, name: str, root: int | None, ufunc: Any, dtype: Any, shape: tuple[int, ...]
-) -> Call:
+def _is_for(call: Call, root: int | None, value: Any, op: Op) -> bool:
+    if call.op is not op or call.op is None or (call.root is not root and call.root != root):
+        return False
+    if raw.is_array(value):
+        return raw.dtype_of(value) is call.dtype and raw.has_shape(value, call.shape)
+    return call.dtype is None and not _is_any_array(value)
+
+
+def _is_any_array(value: Any) -> bool:
+    kind = type(value)
+    return kind is not float and kind is not int and issubclass(kind, _NDARRAY)
+
+
+def _as_reduced(value: Any, op: Op) -> Any:
+    if raw.is_array(value):
+        return value if raw.dtype_of(value).isnative else ops.as_reduced(value, op)
+    return ops.as_reduced(value, op) if _is_any_array(value) else value
+
+
+def _checked_out(name: str, out: Any, value: Any, op: Op, keeps_type: bool) -> Any:
+    into = values.checked_out(name, out, value if keeps_type or values.is_masked(value) else None)
+    if (keeps_type or isinstance(value, _GENERIC)) and raw.itemsize(value.dtype) <= 2:
+        warning = ops.overflow_warning(name, op, value, into)
+        if warning is not None:
+            signatures.warn(warning, starting.call_site())
+    return into
+
+
+def _call(group: Group, name: str, root: int | None, value: Any, op: Op) -> Call:
+    ufunc = _UFUNCS.get(id(op))
+    if ufunc is None and not callable(op):
+        persona.require_callable(f"{name}'s op", op)
+    built_in = None if ufunc is None else op
+    dtype: Any = raw.dtype_of(value) if raw.is_array(value) else None
+    shape = () if dtype is None else raw.shape_of(value)
     # A dtype equals None if it is float64, but then its hash differs.
-    key = name, root, ufunc, dtype, shape
+    key = name, root, built_in, dtype, shape
     call = group.known(key)
     if call is not None:
         return call
     terms = Terms(name, root, ufunc.__name__ if ufunc else "", dtype, shape)
-    numbers = ufunc is not None and dtype is not None and _keeps_type(name, ufunc, dtype)
-    if numbers and reduce_large.suits(group, name, dtype.itemsize * int(np.prod(shape))):
-        call = Call(terms, ((plan.RUN, 0, None),))
+    fold = None if ufunc is None or dtype is None else ops.fold_for(name, ufunc, dtype)
+    if fold is not None and reduce_large.suits(group, name, raw.nbytes(value)):
+        call = Call(group, terms, ((plan.RUN, 0, None),))
         call.is_large, call.meets = True, "scan" not in name
     else:
-        call = Call(terms, group.plan.steps(name, root, numbers))
-    call.fold = Fold(ufunc, dtype) if numbers else None
-    return group.remember(key, call)
+        call = Call(group, terms, group.plan.steps(name, root, fold is not None))
+    call.op, call.fold = built_in, fold
+    group.remember(key, call)
+    return call
 
 
-def _keeps_type(name: str, ufunc: np.ufunc, dtype: np.dtype[Any]) -> bool:
-    try:
-        result = ufunc(np.empty(0, dtype), np.empty(0, dtype))
-    except TypeError:
-        raise TypeError(
-            f"{name} cannot apply {ufunc.__name__} to arrays of {dtype}; "
-            "convert them, or pass a function of two arrays as op"
-        ) from None
-    return dtype.kind in "biufcmM" and result.dtype == dtype
+def _combine(op: Op, first: Any, second: Any) -> Any:
+    if op is _MIN or op is _MAX:
+        if _is_any_array(first) or _is_any_array(second):
+            return _UFUNCS[id(op)](first, second)
+        if _is_nan(second):  # Both keep their first argument unless the second beats it.
+            return second
+    elif raw.is_array(first):
+        op = _UFUNCS.get(id(op), op)
+    return op(first, second)
+
+
+def _is_nan(value: Any) -> bool:
+    """A sequence is ordered by its first item, as in `(residual, rank)`."""
+    if isinstance(value, (tuple, list)):
+        return len(value) > 0 and _is_nan(value[0])
+    return (isinstance(value, float) or isinstance(value, _GENERIC)) and bool(value != value)  # noqa: SIM101
 
 
 class Reduction(Collective):
-    def contribute(self, value: Any, op: Op, out: Any) -> None:
-        self._op, self._out = op, out
+    def contribute(self, value: Any, op: Op, out: Any, into: Any) -> None:
+        """`into` is `out` as an array."""
+        self._op, self._out, self._into = op, out, into
         self.has_result = True
         if self.call.fold is None:
-            self.parts[0] = values.encode(self.call.name, value)
+            self.parts = [values.encode(self.call.name, value)]
         else:
-            self.parts[0] = raw.joined(b"", value)
-            self._dtype, self._shape = raw.dtype_of(value), raw.shape_of(value)
-            self._in_place = out is not None and values.is_like(out, value)
+            self.parts = [raw.joined(b"", value)]
+            self._dtype = raw.dtype_of(value)  # The call's is equal, but may lack its metadata.
+            self._in_place = into is not None and values.is_like(into, value)
 
     def step(self, action: int, peer: int, argument: Any) -> bool:
         if len(self.parts) > 1 and (action == _SEND or action == _APPEND):  # noqa: SIM109
-            if self.call.fold is None:
+            if self.call.fold is not None:
+                self.parts = [raw.joined(b"", self._fold_numbers(None))]
+            elif self.is_plain():
+                self._fold_to_label()
+            else:
                 self.suspend()
                 self.group.here.master._post(_fold_on_master, self)
                 return False
-            self.parts = [raw.joined(b"", self._fold_numbers(None))]
         if action == _SEND:
             self.post(peer, self.parts[0])
             return True
@@ -136,32 +162,126 @@ class Reduction(Collective):
 
     def _fold_numbers(self, out: Any) -> Any:
         fold: Fold = self.call.fold
-        total = raw.empty(self._shape, self._dtype) if out is None else out
+        total = raw.empty(self.call.shape, self._dtype) if out is None else out
         fold.into(total, self.parts)
         return total
 
     def _fold_objects(self) -> Any:
         total = values.decode(self.parts[0])
         for index in range(1, len(self.parts)):
-            total = self._op(total, values.decode(self.parts[index]))
+            total = _combine(self._op, total, values.decode(self.parts[index]))
         return total
 
+    def _fold_to_label(self) -> None:
+        try:
+            label = values.encode(self.call.name, self._fold_objects())
+        except Unconstructed:
+            raise
+        except Exception as error:
+            label = values.encode_error(error, self.group.here.rank)
+        self.parts = [label]
+
+    def is_plain(self) -> bool:
+        if self.call.fold is not None:
+            return True
+        for label in self.parts:
+            if not values.is_plain(label):
+                return False
+        return self.call.op is not None or len(self.parts) == 1
+
     def result(self) -> Any:
-        if self.call.fold is None:
-            return values.store(self.call.name, self._fold_objects(), self._out)
-        if self._in_place:
-            return self._fold_numbers(self._out)
-        return values.store(self.call.name, self._fold_numbers(None), self._out)
+        if self.call.fold is not None and self._in_place:
+            self._fold_numbers(self._into)
+            return self._out
+        total = self._fold_objects() if self.call.fold is None else self._fold_numbers(None)
+        if self._out is None:
+            return total
+        values.store(self.call.name, total, self._into)
+        return self._out
 
 
 def _fold_on_master(c: Reduction) -> None:
-    here = c.group.here
     try:
-        label = values.encode(c.call.name, c._fold_objects())
+        c._fold_to_label()
     except Unconstructed as missing:
         c.retry_when_made(_fold_on_master, missing)
-        return
-    except Exception as error:
-        label = values.encode_error(error, here.rank)
-    c.parts = [label]
-    here.commit(c.proceed)
+    else:
+        c.group.here.commit(c.proceed)
+
+
+def scattered(group: Group, items: list[Any], op: Op, out: Any, cx: Completions) -> Collective:
+    """Check the arguments of `reduce_scatter`."""
+    name = "reduce_scatter"
+    call = group.latest.get(name)
+    if call is None or not _is_for(call, None, None, op):
+        call = group.latest[name] = _call(group, name, None, None, op)
+    c: ScatteredReduction = ScatteredReduction.__new__(ScatteredReduction)
+    c.set_up(group, call)
+    c.expect(group.size, -1)
+    for index in range(group.size):
+        item = _as_reduced(items[index], op)
+        c.give(index, item, cx)
+        if index == group.me:
+            c.fold_like(item, op, out)
+    return c
+
+
+class ScatteredReduction(Movement):
+    """An all-to-all, after which each member folds what it got in rank order."""
+
+    def fold_like(self, own: Any, op: Op, out: Any) -> None:
+        name, ufunc = self.call.name, _UFUNCS.get(id(op))
+        self._op, self._out, self._into = op, out, out
+        self._like: Any = None
+        self._fold: Fold | None = None
+        if raw.is_array(own):
+            self._like = raw.dtype_of(own), raw.shape_of(own)
+            self._fold = None if ufunc is None else ops.fold_for(name, ufunc, raw.dtype_of(own))
+        if out is not None and not values.is_like(out, own):
+            self._into = _checked_out(name, out, own, op, self._fold is not None)
+
+    def _keep(self, index: int, body: memoryview) -> None:
+        """A fold only reads, so it can do without a copy."""
+        if self._fold is None or body.readonly:
+            Movement._keep(self, index, body)
+        elif self._bodies is not None:
+            self._bodies[index] = body
+
+    def is_plain(self) -> bool:
+        return self.call.op is not None and Movement.is_plain(self)
+
+    def result(self) -> Any:
+        items = [self.item(index) for index in range(len(self.parts))]
+        if self._like is not None:
+            self._require_alike(items)
+        into, own = self._into, items[self.group.me]
+        if self._fold is None:
+            total = items[0]
+            for index in range(1, len(items)):
+                total = _combine(self._op, total, items[index])
+        elif into is not None and values.is_like(into, own) and not raw.overlap(into, own):
+            self._fold.into(into, items)
+            return self._out
+        else:
+            total = raw.empty(raw.shape_of(own), raw.dtype_of(own))
+            self._fold.into(total, items)
+        if into is None:
+            return total
+        values.store(self.call.name, total, into)
+        return self._out
+
+    def _require_alike(self, items: list[Any]) -> None:
+        dtype, shape = self._like
+        for index in range(len(items)):
+            item = items[index]
+            if not raw.is_array(item):
+                theirs = f"a {type(item).__name__}"
+            elif raw.same_dtype(raw.dtype_of(item), dtype) and raw.has_shape(item, shape):
+                continue
+            else:
+                theirs = f"{item.dtype} with shape {item.shape}"
+            ranks, me = self.group.ranks, self.group.me
+            raise CollectiveMismatch(
+                f"values[{me}] of reduce_scatter is {dtype} with shape {shape} on rank "
+                f"{ranks[me]} but {theirs} on rank {ranks[index]}"
+            )

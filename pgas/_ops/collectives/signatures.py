@@ -14,6 +14,8 @@ Site = tuple[CodeType, int] | None
 """The user's code, and the offset of its instruction."""
 
 _MULTIPLIER: Final = 0x9E3779B97F4A7C15
+_warned: dict[str, dict[Any, Any]] = {}
+"""For each file, the registry by which `warnings` shows each of its lines once."""
 
 
 class Terms(NamedTuple):
@@ -45,6 +47,10 @@ def _line(code: CodeType, offset: int) -> int:
     return next(lines, None) or code.co_firstlineno
 
 
+def where(site: Site) -> str:
+    return "no line" if site is None else f"{os.path.basename(site[0].co_filename)}:{_line(*site)}"
+
+
 def in_words(terms: Terms, site: Site, rank: int) -> str:
     name, root, op, dtype, shape = terms
     words = name
@@ -56,15 +62,11 @@ def in_words(terms: Terms, site: Site, rank: int) -> str:
         words += f" with root {root}"
     words += f" on rank {rank}"
     if site is not None:
-        words += f" ({os.path.basename(site[0].co_filename)}:{_line(*site)})"
+        words += f" ({where(site)})"
     return words
 
 
-def warn_dropped(name: str, code: CodeType, offset: int) -> None:
-    warnings.warn_explicit(
-        f"the future of this {name} was never awaited, so nothing waited for it; "
-        "is an `await` missing?",
-        RuntimeWarning,
-        code.co_filename,
-        _line(code, offset),
-    )
+def warn(message: str, site: Site) -> None:
+    """At the user's line."""
+    file, line = ("pgas", 0) if site is None else (site[0].co_filename, _line(*site))
+    warnings.warn_explicit(message, RuntimeWarning, file, line, None, _warned.setdefault(file, {}))

@@ -4,12 +4,13 @@ from ..._async cimport future, notifier, persona
 from ..._async.completions cimport Completions, Request
 from ..._async.future cimport Completion, Future
 from ..._comm cimport engine
+from ..._raw cimport collectives as primitives
 from .collective cimport Collective, Group
 from .engine cimport CollectiveEngine
 
 cdef int _LEAD, _OPERATION
 cdef long long _NEVER
-cdef object _getframe, _latest_caller
+cdef object _latest_caller
 
 cdef class WatchedFuture(Future):
     cdef tuple _site
@@ -18,8 +19,9 @@ cpdef CollectiveEngine this_engine(call)
 @cython.locals(group=Group)
 cpdef Group group_of(call, team)
 cpdef CollectiveEngine require_master(call)
+@cython.locals(thread=persona.ThreadState, group=Group)
 cpdef Group enter(call, team)
-cdef tuple _call_site()
+cpdef tuple call_site()
 @cython.locals(watched=WatchedFuture)
 cdef WatchedFuture _watched(name, Collective c)
 @cython.locals(request=Request)

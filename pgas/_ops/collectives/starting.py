@@ -12,6 +12,7 @@ from ..._async.future import Completion, Future
 from ..._comm import engine
 from ..._errors import ProgressError
 from ..._frames import LIBRARY
+from ..._raw import collectives as primitives
 from ..._raw.classes import publish
 from . import signatures
 from .collective import Collective, Group
@@ -26,7 +27,6 @@ _LEAD = 1024
 
 _OPERATION = completions.OPERATION
 _NEVER = sys.maxsize
-_getframe = sys._getframe
 _latest_caller: Any = None
 
 
@@ -60,8 +60,10 @@ def require_master(call: str) -> CollectiveEngine:
 
 def enter(call: str, team: Team | None) -> Group:
     """The group on which `call` may start a collective now."""
-    collectives = require_master(call)
-    if persona.this_thread().in_callback:
+    collectives, thread = this_engine(call), persona.this_thread()
+    if thread.current is not collectives.here.master:
+        require_master(call)
+    if thread.in_callback:
         raise ProgressError(
             f"cannot start {call} inside a callback or a plain RPC handler, where members could "
             "not keep their collectives in one order; start it from main"
@@ -70,7 +72,12 @@ def enter(call: str, team: Team | None) -> Group:
         raise ProgressError(
             f"a signal handler or finaliser cannot start {call}; have it set a flag for main"
         )
-    return collectives.world if team is None else group_of(call, team)
+    group = collectives.world if team is None else group_of(call, team)
+    context = primitives.running_context()
+    if context is not group.context and not collectives.detector.leaving:
+        group.tasks.note(call_site())
+        group.context = context
+    return group
 
 
 class WatchedFuture(Future):  # type: ignore[type-arg]
@@ -83,16 +90,23 @@ class WatchedFuture(Future):  # type: ignore[type-arg]
 
     def __del__(self) -> None:
         if not self._used and self._due != _NEVER and self._failure is None and self._site:
-            signatures.warn_dropped(self._call, *self._site)
+            signatures.warn(
+                f"the future of this {self._call} was never awaited, so nothing waited for it; "
+                "is an `await` missing?",
+                self._site,
+            )
 
 
 publish(WatchedFuture)
 
 
-def _call_site() -> Site:
+def call_site() -> Site:
     """The nearest caller outside the library."""
     global _latest_caller
-    frame: Any = _getframe()
+    site = primitives.running_code()
+    if site is None or site[0] is _latest_caller:
+        return site
+    frame: Any = sys._getframe()
     while frame is not None:
         code = frame.f_code
         if code is _latest_caller or not code.co_filename.startswith(LIBRARY):
@@ -128,7 +142,7 @@ def start(name: str, c: Collective, cx: Completions, yields: int) -> Any:
     """Start `c`, whole or not at all. Returns what the user's call returns."""
     group = c.group
     here, collectives = group.here, group.engine
-    c.site = None if c.call.is_leaving else _call_site()
+    c.site = None if c.call.is_leaving else call_site()
     completion = c.completion = _completion(name, c, cx, yields)
     remote = _prepare_remote(group, cx) if cx._remote else None
     if c.call.runs_ahead and group.started % _LEAD == _LEAD - 1:

@@ -1,13 +1,11 @@
 """Users' values as they travel: a label of bytes, and if large a body apart from it.
 
-A label's first byte gives its form. Python's own numbers are left as `marshal` writes them, which
-begins with a higher byte.
+A label's first byte gives its form. Any but those below begins what `serialization` has packed.
 """
 
 from __future__ import annotations
 
 import pickle
-from marshal import dumps, loads
 from typing import Any
 
 import numpy as np
@@ -19,128 +17,155 @@ from pgas_transports.copy_engine import as_bytes
 from ..._async.future import Future
 from ..._comm import outcomes, serialization
 from ..._memory import operands
+from ..._raw import buffers
+from ..._raw.buffers import Reader
 
 Array = NDArray[Any]
-Layout = tuple[Any, Any, int]
-"""A dtype, or `None` for a pickle; a shape; and a size in bytes."""
 
-_PICKLED = 1
-_RAISED = 2
-_SCALAR = 3
-"""An index in `_SCALAR_TYPES`, then the number."""
-_ARRAY = 4
-"""The header's length in 3 bytes and a marshalled layout, then the items."""
-_APART = 5
+_RAISED = 0xF0
+_ARRAY = 0xF1
+"""A header, then the items. That is the dtype's code, a size in bytes, a shape, and any dtype that
+its code does not give."""
+_APART = 0xF2
 """Such a header alone, for a body."""
+
+_DTYPES = tuple([np.dtype(char) for char in "dlfi?bBhHILqQegFDG"])
+_SPELLED, _PICKLED, _NO_ARRAY = range(len(_DTYPES), len(_DTYPES) + 3)
+"""The other codes: a dtype as text, or as a pickle; and a body that is a packed object."""
 
 _LARGE = 32 * 1024
 """The size from which a value has a body."""
-_MOST_CACHED = 1024
 
 _BOOL = np.dtype(bool)
-_SCALAR_TYPES = [np.dtype(code) for code in "?bBhHiIlLqQefdgFDG"]
-_SCALAR_HEADERS = {dtype.type: bytes([_SCALAR, i]) for i, dtype in enumerate(_SCALAR_TYPES)}
-_headers: dict[tuple[Any, ...], bytes] = {}
-_layouts: dict[bytes, Layout] = {}
+_NDARRAY, _DTYPE = np.ndarray, np.dtype
 
 
-def encode(call: str, value: Any, bodies: list[Any] | None = None, borrow: bool = False) -> bytes:
-    """The label of a copy of `value`. If it is large, its body is added to `bodies`, if given.
+def _is_bytes(value: Any) -> bool:
+    if not raw.is_array(value):
+        return False
+    dtype = raw.dtype_of(value)
+    return raw.is_number(dtype) or (dtype.itemsize > 0 and not dtype.hasobject)
+
+
+def encode(
+    call: str, value: Any, bodies: Any = None, index: int = 0, borrow: bool = False
+) -> bytes:
+    """The label of a copy of `value`. If it is large, its body is put in `bodies[index]`, if given.
 
     With `borrow`, an array may be its own body.
     """
-    kind = type(value)
-    if kind is float or kind is int or kind is bool or value is None:
-        return dumps(value, 2)
-    if raw.is_array(value):
-        dtype = raw.dtype_of(value)
-        if raw.is_number(dtype) or (dtype.itemsize and not dtype.hasobject):
-            if bodies is None or raw.nbytes(value) < _LARGE:
-                return raw.joined(_array_header(_ARRAY, value), value)
-            dense = value if borrow and raw.is_dense(value) else raw.cast(value, dtype)
-            bodies.append(as_bytes(dense))
-            return _array_header(_APART, value)
-    header = _SCALAR_HEADERS.get(kind)
-    if header is not None:
-        number = raw.exact(value, _SCALAR_TYPES[header[1]])
-        return raw.joined(header, np.asarray(value) if number is None else number)
-    if isinstance(value, Future):
-        raise TypeError(f"{call} was given a Future as its value; is an `await` missing?")
-    packed = serialization.pack(value, f"{call}: the value, a {kind.__name__},")
+    if _is_bytes(value):
+        if bodies is None or raw.nbytes(value) < _LARGE:
+            return raw.joined(_header(_ARRAY, value), value)
+        dense = value if borrow and raw.is_dense(value) else raw.cast(value, raw.dtype_of(value))
+        bodies[index] = as_bytes(dense)
+        return _header(_APART, value)
+    packed = serialization.flatten(value)
+    if packed is None:
+        if isinstance(value, Future):
+            raise TypeError(f"{call} was given a Future as its value; is an `await` missing?")
+        what = f"{call}: the value, a {type(value).__name__},"
+        packed = serialization.pack_by_pickle(value, what)
     if bodies is None or len(packed) < _LARGE:
-        return b"\x01" + packed
-    bodies.append(memoryview(packed))
-    return _header(_APART, (None, None, len(packed)))
+        return packed if type(packed) is bytes else bytes(packed)
+    bodies[index] = memoryview(packed)
+    header = buffers.writer()
+    header.byte(_APART)
+    header.byte(_NO_ARRAY)
+    header.integer(len(packed))
+    return header.take()
 
 
 def encode_error(error: Exception, rank: int) -> bytes:
     """A label whose `decode` raises `error`."""
-    return b"\x02" + bytes(outcomes.of_error(error, rank)[1])
+    return bytes([_RAISED]) + bytes(outcomes.of_error(error, rank)[1])
 
 
-def _header(form: int, layout: Layout) -> bytes:
-    text = dumps(layout, 2)
-    return bytes([form]) + (4 + len(text)).to_bytes(3, "little") + text
+def _code(dtype: Any) -> int:
+    for code in range(len(_DTYPES)):
+        if _DTYPES[code] is dtype:
+            return code
+    if dtype.metadata is not None or dtype.kind == "V" or dtype.isbuiltin == 2:
+        return _PICKLED
+    return _code(np.dtype(dtype.char)) if raw.is_number(dtype) and dtype.isnative else _SPELLED
 
 
-def _array_header(form: int, array: Array) -> bytes:
-    dtype, shape = raw.dtype_of(array), raw.shape_of(array)
-    if not (raw.is_number(dtype) and dtype.metadata is None):  # Equal dtypes may then differ.
-        simple = dtype.kind != "V" and dtype.metadata is None and dtype.isbuiltin != 2
-        return _header(form, (dtype.str if simple else pickle.dumps(dtype), shape, array.nbytes))
-    key = form, dtype, shape
-    header = _headers.get(key)
-    if header is None:
-        header = _header(form, (dtype.str, shape, array.nbytes))
-        _remember(_headers, key, header)
-    return header
+def _header(form: int, array: Array) -> bytes:
+    dtype, header = raw.dtype_of(array), buffers.writer()
+    code = _code(dtype)
+    header.byte(form)
+    header.byte(code)
+    header.integer(raw.nbytes(array))
+    header.byte(raw.ndim(array))
+    if raw.ndim(array) == 1:
+        header.integer(raw.size(array))
+    else:
+        for length in raw.shape_of(array):
+            header.integer(length)
+    if code >= _SPELLED:
+        header.blob(dtype.str.encode() if code == _SPELLED else pickle.dumps(dtype))
+    return header.take()
 
 
-def _remember(cache: dict[Any, Any], key: Any, value: Any) -> None:
-    if len(cache) >= _MOST_CACHED:
-        cache.clear()
-    cache[key] = value
+def _read_shape(header: Reader) -> tuple[int, ...]:
+    header.integer()
+    shape: tuple[int, ...] = ()
+    for _ in range(header.byte()):
+        shape += (header.integer(),)
+    return shape
 
 
-def _layout(header: bytes) -> Layout:
-    """May run user code."""
-    layout = _layouts.get(header)
-    if layout is None:
-        code, shape, nbytes = loads(header[4:])
-        if type(code) is not str:
-            return code and pickle.loads(code), shape, nbytes
-        layout = np.dtype(code), shape, nbytes
-        _remember(_layouts, header, layout)
-    return layout
+def is_plain(label: bytes) -> bool:
+    """Whether decoding it runs no user code."""
+    if label[0] >= _ARRAY:
+        return label[1] < _PICKLED
+    return serialization.is_plain(label, 0)
+
+
+def shape_in(label: bytes) -> tuple[int, ...] | None:
+    """That of its array, if it is of one."""
+    if label[0] < _ARRAY or label[1] == _NO_ARRAY:
+        return None
+    return _read_shape(buffers.reader(label, 2, len(label)))
 
 
 def body_size(label: bytes) -> int:
-    size: int = loads(label[4:])[2] if label[0] == _APART else 0
-    return size
+    return buffers.reader(label, 2, len(label)).integer() if label and label[0] == _APART else 0
 
 
 def is_body_of(label: bytes, array: Array) -> bool:
     """Whether the body that goes with `label` can land in `array`."""
-    return raw.is_dense(array) and label == _array_header(_APART, array)
+    return raw.is_dense(array) and label == _header(_APART, array)
+
+
+def land(label: bytes, array: Array) -> bool:
+    """Fill `array` from `label`, if that holds one just like it."""
+    if label[0] != _ARRAY:
+        return False
+    header = _header(_ARRAY, array)
+    if not label.startswith(header):
+        return False
+    raw.fill(array, label, len(header))
+    return True
 
 
 def decode(label: bytes, body: Any = None) -> Any:
     """The value, which keeps `body` as its memory. May run user code."""
     form = label[0]
-    if form > _APART:
-        return loads(label)
-    if form == _ARRAY:
-        start = label[1] | label[2] << 8 | label[3] << 16
-        dtype, shape, _ = _layout(label[:start])
-        return raw.array_from(label, start, shape, dtype)
-    if form == _SCALAR:
-        return raw.scalar_from(label, 2, _SCALAR_TYPES[label[1]])
-    if form == _PICKLED:
-        return serialization.unpack(label[1:])
+    if form < _RAISED:
+        return serialization.unpack(label)
     if form == _RAISED:
         raise outcomes.rebuild(label[1:])
-    dtype, shape, _ = _layout(label)
-    return serialization.unpack(body) if dtype is None else np.ndarray(shape, dtype, body)
+    code = label[1]
+    if code == _NO_ARRAY:
+        return serialization.unpack(body)
+    source = buffers.reader(label, 2, len(label))
+    shape = _read_shape(source)
+    if code < _SPELLED:
+        dtype = _DTYPES[code]
+    else:
+        dtype = np.dtype(source.text()) if code == _SPELLED else pickle.loads(source.blob())
+    return source.array(shape, dtype) if form == _ARRAY else raw.view(body, 0, shape, None, dtype)
 
 
 def is_like(out: Any, array: Any) -> bool:
@@ -150,20 +175,36 @@ def is_like(out: Any, array: Any) -> bool:
         and raw.is_array(array)
         and raw.is_number(raw.dtype_of(out))
         and raw.same_dtype(raw.dtype_of(out), raw.dtype_of(array))
-        and raw.has_shape(out, raw.shape_of(array))
+        and _have_one_shape(out, array)
         and raw.is_writable(out)
         and raw.is_dense(out)
     )
 
 
+def _have_one_shape(first: Array, second: Array) -> bool:
+    if raw.ndim(first) == 1 and raw.ndim(second) == 1:
+        return raw.size(first) == raw.size(second)
+    return raw.has_shape(first, raw.shape_of(second))
+
+
+def is_masked(value: Any) -> bool:
+    return not raw.is_array(value) and isinstance(value, _NDARRAY) and np.ma.isMaskedArray(value)
+
+
 def checked_out(call: str, out: Any, value: Any = None) -> Array:
     """`out` as a writable array, which can hold `value` if that is an array."""
-    known = raw.is_array(value)
-    dtype = raw.dtype_of(value) if known else getattr(out, "dtype", _BOOL)
-    array = operands.destination(call, out, dtype)
-    if known and not raw.has_shape(array, raw.shape_of(value)):
-        require_shape(call, value.shape, array)
-    return array
+    if raw.is_array(value):
+        array = operands.destination(call, out, raw.dtype_of(value))
+        if not _have_one_shape(array, value):
+            require_shape(call, value.shape, array)
+        return array
+    if value is not None and is_masked(value):
+        raise TypeError(
+            f"{call} cannot store a masked array in out, which would lose its mask; "
+            "leave out `out`, or pass value.filled()"
+        )
+    dtype = raw.dtype_of(out) if raw.is_array(out) else getattr(out, "dtype", None)
+    return operands.destination(call, out, dtype if isinstance(dtype, _DTYPE) else _BOOL)
 
 
 def require_shape(call: str, shape: tuple[int, ...], out: Array) -> None:
@@ -173,16 +214,33 @@ def require_shape(call: str, shape: tuple[int, ...], out: Array) -> None:
         )
 
 
-def store(call: str, value: Any, out: Any) -> Any:
-    """The value of a collective whose result is `value`, and which may have been given `out`."""
-    if out is None:
-        return value
+def store(call: str, value: Any, out: Array) -> None:
     if is_like(out, value) and raw.is_dense(value):
         raw.copy(out, value)
-        return out
-    array = checked_out(call, out, value)
-    source = operands.source(call, value, array.dtype)
-    if source.ndim or array.size != 1:
-        require_shape(call, source.shape, array)
-    array[...] = source
-    return out
+        return
+    checked_out(call, out, value)
+    source = operands.source(call, value, raw.dtype_of(out))
+    if raw.ndim(source) or raw.size(out) != 1:
+        require_shape(call, raw.shape_of(source), out)
+    out[...] = source
+
+
+def cut(call: str, out: Array, shapes: list[Any]) -> list[Any]:
+    """The parts of `out` that pieces of these shapes fill along its first axis."""
+    whole = raw.shape_of(out)
+    row, places, start = whole[1:], [], 0
+    for shape in shapes:
+        if shape == row and start < whole[0]:
+            places.append(out[start] if row else out[start, ...])
+            start += 1
+        elif shape and shape[1:] == row:
+            places.append(out[start : start + shape[0]])
+            start += shape[0]
+        elif shape == (0,):  # As `[]` has, whatever it would have held.
+            places.append(np.empty(0, out.dtype))
+    if len(places) != len(shapes) or start != whole[0]:
+        raise ValueError(
+            f"{call} cannot fill an out of shape {whole} with pieces of shapes {shapes}; "
+            "each must be one of its rows, or a run of them"
+        )
+    return places

@@ -1,0 +1,48 @@
+"""Compares the colours of a `split`, which have travelled."""
+
+from __future__ import annotations
+
+import io
+import pickle
+from collections.abc import Hashable
+from typing import Any
+
+from . import values
+
+
+def require_color(color: Hashable) -> None:
+    try:
+        hash(color)
+    except TypeError:
+        raise TypeError(f"split needs a hashable color, such as an int, not {color!r}") from None
+    if not are_equal(color, values.decode(values.encode("split", color))):
+        raise TypeError(
+            f"split needs a color that equals a copy of itself, such as an int, not {color!r}"
+        )
+
+
+def are_equal(own: Any, theirs: Any) -> bool:
+    """A class defined in a function is another on each rank, so it is known here by its name."""
+    if own == theirs:
+        return True
+    if type(own) in (int, str) or type(theirs) in (int, str) or theirs is None:
+        return False
+    import cloudpickle
+
+    classes: dict[str, type] = {}
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def persistent_id(self, obj: Any) -> str | None:
+            if not isinstance(obj, type):
+                return None
+            name = f"{obj.__module__}:{obj.__qualname__}"
+            classes.setdefault(name, obj)
+            return name
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, name: str) -> type:
+            return classes[name]
+
+    Pickler(io.BytesIO()).dump(own)
+    Pickler(file := io.BytesIO()).dump(theirs)
+    return bool(own == Unpickler(io.BytesIO(file.getvalue())).load())
