@@ -5,6 +5,8 @@ from ..._comm cimport engine
 from . cimport gather_scatter, reduce_small, starting
 from . cimport values as user_values
 from .collective cimport Collective, Group
+from .gather_scatter cimport Movement
+from .reduce_small cimport Reduction
 
 cdef object _NO_RESULT, _RESULT, _RESULT_UNLESS_NONE
 

@@ -13,7 +13,7 @@ cdef dict _UFUNCS
 cdef object _MIN, _MAX, _NDARRAY, _GENERIC
 
 cdef class Reduction(Collective):
-    cdef object _op, _out, _into, _dtype
+    cdef object _op, _out, _into, _dtype, _shape
     cdef bint _in_place
 
     cpdef contribute(self, value, op, out, into)

@@ -133,8 +133,8 @@ class Reduction(Collective):
             self.parts = [values.encode(self.call.name, value)]
         else:
             self.parts = [raw.joined(b"", value)]
-            self._dtype = raw.dtype_of(value)  # The call's is equal, but may lack its metadata.
             self._in_place = into is not None and values.is_like(into, value)
+            self._dtype, self._shape = raw.dtype_of(value), raw.shape_of(value)
 
     def step(self, action: int, peer: int, argument: Any) -> bool:
         if len(self.parts) > 1 and (action == _SEND or action == _APPEND):  # noqa: SIM109
@@ -162,7 +162,7 @@ class Reduction(Collective):
 
     def _fold_numbers(self, out: Any) -> Any:
         fold: Fold = self.call.fold
-        total = raw.empty(self.call.shape, self._dtype) if out is None else out
+        total = raw.empty(self._shape, self._dtype) if out is None else out
         fold.into(total, self.parts)
         return total
 
