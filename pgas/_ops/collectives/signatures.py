@@ -69,4 +69,5 @@ def in_words(terms: Terms, site: Site, rank: int) -> str:
 def warn(message: str, site: Site) -> None:
     """At the user's line."""
     file, line = ("pgas", 0) if site is None else (site[0].co_filename, _line(*site))
-    warnings.warn_explicit(message, RuntimeWarning, file, line, None, _warned.setdefault(file, {}))
+    registry = _warned.setdefault(file, {})
+    warnings.warn_explicit(message, RuntimeWarning, file, line, registry=registry)
