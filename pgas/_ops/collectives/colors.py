@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import pickle
+import sys
 from collections.abc import Hashable
 from typing import Any
 
@@ -35,7 +36,7 @@ def are_equal(own: Any, theirs: Any) -> bool:
         def persistent_id(self, obj: Any) -> str | None:
             if not isinstance(obj, type):
                 return None
-            name = f"{obj.__module__}:{obj.__qualname__}"
+            name = _name_of(obj)
             classes.setdefault(name, obj)
             return name
 
@@ -46,3 +47,12 @@ def are_equal(own: Any, theirs: Any) -> bool:
     Pickler(io.BytesIO()).dump(own)
     Pickler(file := io.BytesIO()).dump(theirs)
     return bool(own == Unpickler(io.BytesIO(file.getvalue())).load())
+
+
+def _name_of(kind: type) -> str:
+    found: Any = sys.modules.get(kind.__module__)
+    for part in kind.__qualname__.split("."):
+        found = getattr(found, part, None)
+    # One that cannot be imported travels by value, which loses its qualified name.
+    name = kind.__qualname__ if found is kind else f"<locals>.{kind.__name__}"
+    return f"{kind.__module__}:{name}"

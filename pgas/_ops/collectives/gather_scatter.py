@@ -166,7 +166,7 @@ class Movement(Collective):
             place = as_bytes(self._places[index])
             self._places[index] = None
         else:
-            place = memoryview(raw.empty(size, _BYTE))
+            place = raw.empty(size, _BYTE).data
         self._bodies[index] = place
         return place
 
@@ -180,7 +180,7 @@ class Movement(Collective):
         else:
             body = self._place(0, values.body_size(self.parts[0]))
         group = self.group
-        return streams.spread(self.streams(), group.plan, group.me, self.call.root, body)
+        return streams.spread(self.streams(), group.plan, group.me, self.call.root or 0, body)
 
     def item(self, index: int) -> Any:
         body = None if self._bodies is None else self._bodies.get(index)
