@@ -39,6 +39,12 @@ class EpochError(PgasError):
     __module__ = "pgas"
 
 
+class RaceError(PgasError):
+    """Under `--check`: two accesses conflict, and nothing orders them."""
+
+    __module__ = "pgas"
+
+
 class RankFailed(PgasError):
     """Another rank died, failed or became unreachable, so the job is over."""
 

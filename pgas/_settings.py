@@ -36,6 +36,8 @@ class Settings(NamedTuple):
     thresholds: dict[str, int] = {}  # noqa: RUF012
     stats: bool = False
     trace: str | None = None
+    check: bool = False
+    seed: int | None = None
     rendezvous: str | None = None
     interface: str | None = None
     join_timeout: float = 120.0
@@ -196,6 +198,8 @@ OPTIONS = {option.name: option for option in (
            f"the size from which a protocol is used ({', '.join(_SIZED_PROTOCOLS)})"),
     Option("stats", None, _switch, "print counters when the job ends"),
     Option("trace", "FILE", _path, "write the job's timeline, for Perfetto"),
+    Option("check", None, _switch, "find races: delay what may be delayed, and watch every access"),
+    Option("seed", "N", whole_number(0), "fix the choices that --check makes"),
     Option("rendezvous", "DIRECTORY", _path,
            "a shared directory where ranks that mpiexec or srun started meet", has_flag=False),
     Option("interface", "NAME", str,

@@ -13,9 +13,11 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
+
+from ._observer import Observer
 
 Span = dict[str, Any]
 """What the two ends of an interval have in common."""
@@ -25,7 +27,7 @@ _LIBRARIES = ("pgas", "trio", "outcome", "contextlib")
 _serials = itertools.count()
 
 
-class Tracer:
+class Tracer(Observer):
     """Records one rank's events. Safe from any thread."""
 
     def __init__(self, path: str, rank: int) -> None:
@@ -38,29 +40,42 @@ class Tracer:
         self._emit(ph="M", name="process_sort_index", args={"sort_index": rank})
 
     @staticmethod
-    def now() -> float:
+    def _now() -> float:
         """Microseconds on the wall clock, the only one that hosts share."""
         return time.time_ns() / 1000
 
-    def new_id(self) -> int:
+    def _new_id(self) -> int:
         """A number that no other event of the timeline has."""
         return self._rank << 32 | next(_serials)
 
     def begin(self, category: str, name: str) -> Span:
-        """Something starts that may overlap others, or never end: an operation, a task's wait."""
-        span = {"cat": category, "name": name, "id": self.new_id()}
-        self._emit(ph="b", ts=self.now(), args=_call_site(), **span)
+        span = {"cat": category, "name": name, "id": self._new_id()}
+        self._emit(ph="b", ts=self._now(), args=_call_site(), **span)
         return span
 
     def end(self, span: Span | None) -> None:
         if span is not None:
-            self._emit(ph="e", ts=self.now(), **span)
+            self._emit(ph="e", ts=self._now(), **span)
 
-    def slice(self, category: str, name: str, began: float) -> None:
+    def calling(self, what: str, name: str) -> tuple[str, int]:
+        arrow, now = self._new_id(), self._now()
+        self._slice("call", f"{what} {name}", now)
+        self._arrow("s", arrow, now)
+        return name, arrow
+
+    def serve(self, note: tuple[str, int], fn: Callable[..., Any], args: Sequence[Any]) -> Any:
+        began = self._now()
+        try:
+            return fn(*args)
+        finally:
+            self._slice("handler", note[0], began)
+            self._arrow("f", note[1], began)
+
+    def _slice(self, category: str, name: str, began: float) -> None:
         """Something that ends now, and kept this thread to itself."""
-        self._emit(ph="X", cat=category, name=name, ts=began, dur=max(self.now() - began, 1.0))
+        self._emit(ph="X", cat=category, name=name, ts=began, dur=max(self._now() - began, 1.0))
 
-    def arrow(self, end: str, arrow_id: int, when: float) -> None:
+    def _arrow(self, end: str, arrow_id: int, when: float) -> None:
         """The start ("s") or finish ("f") of an arrow, on the slice that covers `when`."""
         self._emit(ph=end, cat="rpc", name="rpc", id=arrow_id, ts=when, bp="e")
 

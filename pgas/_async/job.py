@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from .._errors import no_job
 
 if TYPE_CHECKING:
-    from .._tracefile import Tracer
+    from .._observer import Observer
     from .wakeup import WakeupFd
 
 
@@ -23,7 +23,7 @@ class Job:
         """The address space."""
         self.oversubscribed = False
         """Whether ranks outnumber cores, so that spinning would delay the rank we wait for."""
-        self.observer: Tracer | None = None
+        self.observer: Observer | None = None
         """The one seam at which operations, waits and calls can be watched."""
         self.failure: BaseException | None = None
         self.failure_hooks: list[Callable[[BaseException], None]] = []

@@ -17,8 +17,8 @@ Function = Callable[..., Any]
 
 APPLY: Final = 0
 """The number of `operator.call`, by which any other callable goes as its own first argument."""
-TRACED: Final = 1
-"""The number of the function that records a call in the trace, and then makes it."""
+OBSERVED: Final = 1
+"""The number of the function that has the job's observer make a call."""
 
 _Function, _Cell = FunctionType, CellType  # Compiled, these need no look-up.
 _MOST: Final = 1 << 14  # A program that compiles code in a loop must not fill memory.

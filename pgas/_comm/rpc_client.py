@@ -77,10 +77,8 @@ class RpcClient:
             number, args = self._functions.identify(fn, args)
         observer = self._engine.observer
         if observer is not None:
-            name, arrow, now = functions.describe(fn), observer.new_id(), observer.now()
-            observer.slice("call", f"{what} {name}", now)
-            observer.arrow("s", arrow, now)
-            number, args = functions.TRACED, (name, arrow, number, *args)
+            note = observer.calling(what, functions.describe(fn))
+            number, args = functions.OBSERVED, (number, *args, note)
         packed = serialization.flatten(args)
         if packed is None:
             packed = serialization.pack_by_pickle(args, partial(functions.name_call, what, fn))

@@ -70,7 +70,7 @@ class RpcServer:
 
     def _table(self, peer: int) -> list[Function]:
         if peer not in self.tables:
-            self.tables.setdefault(peer, [operator.call, partial(self._traced, peer)])
+            self.tables.setdefault(peer, [operator.call, partial(self._observed, peer)])
         return self.tables[peer]
 
     def _on_define(self, peer: int, head: bytes, body: Payload | None = None) -> None:
@@ -258,22 +258,20 @@ class RpcServer:
             out.extend(value)
         head = out.take()
         endpoint, lock = self._engine.endpoint(peer), self._engine.lock
+        observer = self._engine.observer
         try:
             lock.acquire()
+            if observer is not None:
+                observer.replying(peer, reply)
             if is_short:
                 endpoint.send(head)
+            elif observer is not None and observer.checks:
+                endpoint.send_body(head, value)
             else:
                 endpoint.send_body(head, value, endpoint.bulk_lane(reply))
         finally:
             lock.release()
 
-    def _traced(self, peer: int, name: str, arrow: int, number: int, *args: Any) -> Any:
-        tracer = self._engine.observer
-        if tracer is None:
-            return self.tables[peer][number](*args)
-        began = tracer.now()
-        try:
-            return self.tables[peer][number](*args)
-        finally:
-            tracer.slice("handler", name, began)
-            tracer.arrow("f", arrow, began)
+    def _observed(self, peer: int, number: int, *args: Any) -> Any:
+        observer, fn = self._engine.observer, self.tables[peer][number]
+        return fn(*args[:-1]) if observer is None else observer.serve(args[-1], fn, args[:-1])

@@ -116,6 +116,8 @@ async def _in_job() -> AsyncIterator[None]:
             except BaseException as raised:
                 error = raised
             error = _cause(error)
+            if error is not None and joined and joined.engine.observer:
+                joined.engine.observer.failed(error)
             nursery.cancel_scope.cancel()
     except BaseException as raised:  # An outer scope has cancelled the handlers too.
         error = error or raised

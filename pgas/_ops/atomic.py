@@ -80,7 +80,11 @@ def _operand(call: str, x: Any, dtype: Any, shape: tuple[int, ...]) -> Array:
             f"to update several elements, pass a view such as p[:{array.size}]"
         )
     stretched = operands.broadcast(call, array, shape)
-    return raw.cast(array if raw.size(array) == 1 else stretched, dtype)
+    copy = raw.cast(array if raw.size(array) == 1 else stretched, dtype)
+    observer = engine.opened(call).observer
+    if observer is not None:
+        observer.copied(copy, [array])
+    return copy
 
 
 def _start(call: str, op: int, fetch: bool, p: Target, x: Any, expected: Any, cx: Any) -> Any:

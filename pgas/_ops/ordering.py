@@ -30,4 +30,8 @@ def flush(rank: int | None = None) -> Future[None]:
     flushed = future.pending(persona.this_thread().current, "flush")
     flushed._begin()
     here.commit(partial(here.when_flushed, endpoints, lambda: flushed._done()))
+    if here.observer is not None:
+        ranks = range(here.size) if rank is None else [endpoints[0].rank]
+        watched: Future[None] = here.observer.flushing(flushed, ranks, True)
+        return watched
     return flushed

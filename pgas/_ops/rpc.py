@@ -84,6 +84,8 @@ def _start(
     if completion is not None:
         result = completion._begin()
         completion._source_done(True)
+        if here.observer is not None and replies:
+            result = here.observer.expects_reply(asked, completion, result)
     client.commit(endpoint, call, completion if replies else None, not replies)
     return result
 

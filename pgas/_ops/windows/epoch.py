@@ -113,6 +113,9 @@ class Epoch(Completion):
             if self._open_if_held():
                 return None
 
+    def _parts(self) -> list[Any]:
+        return [self._window[member] for member in range(self._first, self._stop)]
+
     def _takes_locks(self) -> bool:
         return bool(self._locks) and not self.assume & _NOCHECK
 
@@ -121,6 +124,8 @@ class Epoch(Completion):
             self._look_for_rivals()
         elif self._unasked < self._stop:
             return False
+        elif self._here.observer is not None:
+            self._here.observer.locked(self._parts(), self._exclusive)
         self._barrier_unless(_NO_BARRIER_BEFORE)
         self.open = True
         return True
@@ -129,6 +134,8 @@ class Epoch(Completion):
         self.open = self._may_release = self._drained = False
         self._barrier_unless(_NO_BARRIER_AFTER)
         try:
+            if self._here.observer is not None:
+                self._here.observer.unlocking(self._parts(), self._exclusive, self._takes_locks())
             flushed = self._drain() if self._here.unfinished else None
         except BaseException:
             self._unclaim()
@@ -237,8 +244,13 @@ def flush(call: str, here: Engine, epochs: list[Epoch], rank: int, remotely: boo
                     endpoints.append(end)
         failed |= epoch.error is not None
     if endpoints or failed:
-        return _when_flushed(call, here, endpoints, epochs)
-    return future.deferred(None)
+        flushed = _when_flushed(call, here, endpoints, epochs)
+    else:
+        flushed = future.deferred(None)
+    if here.observer is not None:
+        ranks = [part.where() for epoch in epochs for part in epoch._parts()]
+        flushed = here.observer.flushing(flushed, ranks if rank < 0 else [rank], remotely)
+    return flushed
 
 
 def _when_flushed(
