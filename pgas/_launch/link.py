@@ -12,7 +12,7 @@ carries single letters one way and text the other, so that `faulthandler` can wr
 
 from __future__ import annotations
 
-import marshal
+import pickle
 import signal
 from typing import Any, NamedTuple
 
@@ -63,7 +63,7 @@ class Failure(NamedTuple):
 
 
 def encode(*message: Any) -> bytes:
-    body = marshal.dumps(message)
+    body = pickle.dumps(message)  # marshal stops at 2 GiB.
     return len(body).to_bytes(_HEADER, "little") + body
 
 
@@ -72,6 +72,6 @@ def take_message(received: bytearray) -> Message | None:
     end = _HEADER + int.from_bytes(received[:_HEADER], "little")
     if len(received) < end:
         return None
-    message: Message = marshal.loads(received[_HEADER:end])
+    message: Message = pickle.loads(memoryview(received)[_HEADER:end])
     del received[:end]
     return message

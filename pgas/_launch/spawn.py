@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import operator
 import sys
 from collections.abc import Awaitable, Callable
@@ -11,11 +12,10 @@ from typing import Any, SupportsIndex, TypeVar, TypeVarTuple
 
 import pgas
 from pgas import _settings
-from pgas._errors import ProgressError, RankFailed, RemoteError
+from pgas._errors import ProgressError, RankFailed
 from pgas._job import bootstrap
 
 from . import ship_main
-from .link import Failure
 from .output import Outlet, python_stream
 from .program import fresh_main, preload
 from .rank import Launched
@@ -42,19 +42,15 @@ def spawn(
     raises `RankFailed`, as does a `timeout` (that one is a `TimeoutError` too). However the call
     ends, no rank is left running.
     """
-    size = _check_call(main, n)
+    _check_main(main)
+    size = checked_size("spawn", n)
     flags = _settings.flags_from_keywords(options)
     settings = _settings.load(flags)
-    packed, definitions = ship_main.pack(main, args)
-    outlets = [
-        Outlet(
-            python_stream(name), tagged=settings.tag_output, prompter=settings.stdin, terminal=False
-        )
-        for name in ("stdout", "stderr")
-    ]
+    (pickles, around), definitions = ship_main.pack(main, args, size)
+    outlets = python_outlets(settings)
     supervisor = Supervisor(outlets, title=["spawn"], stdin=settings.stdin)
     try:
-        supervisor.begin(size, flags, __name__, (list(map(str, sys.path)), sys.argv, tuple(packed)))
+        supervisor.begin(size, flags, __name__, (caller_state(), pickles, tuple(around)))
         states = supervisor.states
         if not supervisor.wait(settings.timeout) and not states.failures:
             raise TimedOut(f"the job timed out after {settings.timeout:g} s\n{supervisor.survey()}")
@@ -63,61 +59,94 @@ def spawn(
         supervisor.close()
         for outlet in outlets:
             outlet.end_line()
+    if cause and cause.value is None:
+        raise RankFailed(str(cause))
     if cause:
-        raise _exception_for(cause, definitions)
+        raise ship_main.rebuild_error(cause.value, definitions.__getitem__, str(cause))
     if silent := set(range(size)) - states.results.keys():
         raise RankFailed(f"rank {min(silent)} exited with status 0 before main had returned")
-    return [ship_main.load_reply(states.results[rank], definitions) for rank in range(size)]
+    if None in states.results.values():
+        name = getattr(main, "__name__", "main")
+        raise TypeError(
+            f"spawn needs an async function, but {name} returned nothing to await; "
+            "define it with `async def`"
+        )
+    return [ship_main.load(states.results[rank], definitions.__getitem__) for rank in range(size)]
 
 
-def _check_call(main: object, n: SupportsIndex) -> int:
+def _check_main(main: object) -> None:
     if isinstance(main, CoroutineType):
         main.close()
         name = main.__name__
         raise TypeError(f"pass the function, not a call of it: pgas.spawn({name}, n, *args)")
     if not callable(main):
         raise TypeError(f"spawn takes an async function first, not {main!r}: pgas.spawn(main, n)")
+
+
+def checked_size(call: str, n: SupportsIndex) -> int:
+    """`n`, if this process may start a job of so many ranks."""
     if isinstance(n, bool) or not isinstance(n, SupportsIndex):
-        raise TypeError(f"spawn needs a whole number of ranks, not {n!r}")
+        raise TypeError(f"{call} needs a whole number of ranks, not {n!r}")
     if (size := operator.index(n)) < 1:
-        raise ValueError(f"spawn needs at least 1 rank, not {n}")
+        raise ValueError(f"{call} needs at least 1 rank, not {n}")
     own = bootstrap.installed
     in_job = "pgas._job.lifecycle" in sys.modules and pgas.initialized()
     if in_job or isinstance(own, Launched) or (own and own.size > 1):
         raise ProgressError(
-            "spawn cannot be called inside a rank: this process is already part of a job. "
-            "Either start the script with plain `python` and call pgas.spawn outside pgas.run, "
+            f"{call} cannot be called inside a rank: this process is already part of a job. "
+            f"Either start the script with plain `python` and call pgas.{call} outside pgas.run, "
             "or keep the launcher and call pgas.run(main) in its place"
         )
     return size
 
 
-def _exception_for(cause: Failure, definitions: list[Any]) -> Exception:
-    if cause.value is None:
-        return RankFailed(str(cause))
-    with suppress(Exception):
-        if isinstance(error := ship_main.load_reply(cause.value, definitions), Exception):
-            error.add_note(str(cause))
-            return error
-    return RemoteError(str(cause))
+def python_outlets(settings: _settings.Settings) -> list[Outlet]:
+    """To `sys.stdout` and `sys.stderr`."""
+    return [
+        Outlet(
+            python_stream(name), tagged=settings.tag_output, prompter=settings.stdin, terminal=False
+        )
+        for name in ("stdout", "stderr")
+    ]
+
+
+def caller_state() -> tuple[list[str], list[str]]:
+    """The caller's `sys.path` and `sys.argv`, for `settle_in`."""
+    return list(map(str, sys.path)), list(sys.argv)
+
+
+def settle_in(caller: tuple[list[str], list[str]]) -> None:
+    """On a rank: get ready for the caller's code."""
+    sys.path[:], sys.argv[:] = caller
+    preload("pgas._job.lifecycle")
+    fresh_main()
 
 
 def perform(
-    payload: tuple[list[str], list[str], tuple[Any, ...]],
-) -> tuple[Exception | None, bytes]:
-    """The task of a spawned rank."""
-    sys.path[:], sys.argv[:], packed = payload
-    preload("pgas._job.lifecycle")
-    fresh_main()
-    definitions: list[Any] = []
+    payload: tuple[tuple[list[str], list[str]], bytes, tuple[Any, ...]],
+) -> tuple[Exception | None, bytes | None]:
+    """The task of a spawned rank. It has no result if `main` is not async."""
+    caller, pickles, around = payload
+    settle_in(caller)
+    numbers: dict[int, int] = {}
+    is_async = False
+
+    async def start() -> object:
+        nonlocal is_async
+        started = main(*args)
+        is_async = inspect.isawaitable(started)
+        return await started if is_async else None
+
     try:
-        main, args, definitions = ship_main.unpack(ship_main.ShippedMain(*packed))
-        result = pgas.run(main, *args)
+        shipped = ship_main.ShippedMain(pickles, ship_main.Surroundings(*around))
+        main, args, definitions = ship_main.unpack(shipped)
+        numbers = {id(definition): number for number, definition in enumerate(definitions)}
+        result = pgas.run(start)
         try:
-            return None, ship_main.dump_reply(result, definitions)
+            return None, ship_main.dump_reply(result, numbers) if is_async else None
         except Exception as error:
             raise TypeError(f"the result of main cannot be sent back: {error}") from None
     except Exception as error:
         with suppress(Exception):
-            return error, ship_main.dump_reply(error, definitions)
+            return error, ship_main.dump_reply(error, numbers)
         return error, b""

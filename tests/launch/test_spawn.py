@@ -133,6 +133,21 @@ def test_a_global_that_cannot_be_copied_is_named(tmp_path):
     assert "spawn cannot copy the global 'guard'" in run_script(tmp_path, script).stderr
 
 
+def test_ranks_draw_from_their_own_generators_or_are_warned_of(tmp_path):
+    script = """
+        from random import random, randint
+        from numpy.random import default_rng, rand
+        import pgas
+        async def draw(*generators):
+            return random(), randint(0, 2**60), rand()
+        assert all(a != b for a, b in zip(*pgas.spawn(draw, 2)))
+        pgas.spawn(draw, 2, default_rng())
+    """
+    job = run_script(tmp_path, script)
+    assert (job.status, job.stderr.count("Warning")) == (0, 1)
+    assert "prog.py:8: RuntimeWarning: spawn copies a random generator to 2 ranks" in job.stderr
+
+
 SESSION = """
 import pgas
 async def main(base):
@@ -185,6 +200,7 @@ async def idle():
     [
         (lambda: pgas.spawn(idle(), 2), TypeError, r"pgas.spawn\(idle, n"),
         (lambda: pgas.spawn(2, idle), TypeError, "async function first"),
+        (lambda: pgas.spawn(int, 2), TypeError, "^spawn needs an async function, but int [^\n]*$"),
         (lambda: pgas.spawn(idle, 2.0), TypeError, "whole number"),
         (lambda: pgas.spawn(idle, 0), ValueError, "at least 1"),
         (lambda: pgas.spawn(idle, 2, colour=1), TypeError, "'colour': choose from transport"),
