@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pickle
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from .._async.job import current
@@ -114,6 +114,14 @@ class Registry:
         while self.waiting:
             for retry in self.waiting.popitem()[1]:
                 retry()
+
+    def resume(self, serials: Iterable[Mapping[tuple[str, Hashable], int]]) -> None:
+        """Undo `abandon`, and skip every name that any rank has used. Given each one's `_next`."""
+        self._abandoned = False
+        self._unsettled.clear()
+        for theirs in serials:
+            for key in self._next.keys() | theirs.keys():
+                self._next[key] = max(self._next.get(key, 0), theirs.get(key, 0))
 
     def reduce(self, name: Name, members: int) -> tuple[Any, ...]:
         """What the `__reduce__` of the object called `name` returns.

@@ -1,0 +1,1 @@
+"""Ranks that stay: `Pool`, the `%%pgas` magic and `parallel_map`."""
