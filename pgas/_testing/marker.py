@@ -17,16 +17,20 @@ class Case(NamedTuple):
     ranks: int
     flags: dict[str, str]
     timeout: float
+    warning: str
+    """How the job falls short of what the marker seems to ask for."""
 
 
-def cases_of(marker: pytest.Mark, function: object) -> list[Any]:
+def cases_of(marker: pytest.Mark, function: Any, overrides: dict[str, object]) -> list[Any]:
     """A pytest parameter for each case. A bad marker gives its complaint, to fail just its test."""
+    if hasattr(function, "hypothesis"):
+        function = function.hypothesis.inner_test
     try:
         if not inspect.iscoroutinefunction(function):
             raise TypeError("the test must be an `async def`")
         if marker.args:
             raise TypeError("it takes keywords only, as in spmd(ranks=2, transports='tcp')")
-        return _cases(**marker.kwargs)
+        return _cases(**{**marker.kwargs, **overrides})
     except (TypeError, ValueError) as error:
         return [pytest.param(f"bad spmd marker: {error}", id="spmd")]
 
@@ -48,7 +52,14 @@ def _cases(
                 if name == "mixed"
                 else {"transport": name}
             )
-            case = Case(size, _settings.flags_from_keywords(chosen | options), seconds)
+            flags = _settings.flags_from_keywords(chosen | options)
+            warning = ""
+            if name == "mixed" and size <= (per_node := int(flags.get("ranks_per_node", size))):
+                warning = (
+                    f'transports="mixed" puts {size} ranks on one node, so nothing goes between '
+                    f"nodes; use ranks={per_node + 1} or more"
+                )
+            case = Case(size, flags, seconds, warning)
             cases.append(pytest.param(case, id=f"{size}ranks-{name}"))
     return cases
 

@@ -9,6 +9,8 @@ from __future__ import annotations
 import ast
 import sys
 from collections.abc import Sequence
+from functools import cache
+from importlib import import_module
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import spec_from_file_location
 from types import CodeType, ModuleType
@@ -49,6 +51,20 @@ class _RewritingLoader(SourceFileLoader):
         tree = ast.parse(source, self.path)
         rewrite_asserts(tree, source, self.path)
         return compile(tree, self.path, "exec", dont_inherit=True)
+
+
+def module_at(name: str, file: str) -> ModuleType:
+    """That module, though another may have taken its name, as each folder's `conftest` does."""
+    module = import_module(name)
+    return module if module.__file__ == file else _load(name, file)
+
+
+@cache
+def _load(name: str, file: str) -> ModuleType:
+    module = ModuleType(name)
+    module.__file__ = file
+    _RewritingLoader(name, file).exec_module(module)
+    return module
 
 
 class Finder:

@@ -1,4 +1,4 @@
-"""The pytest plugin: the `spmd` marker and the `pgas_job` fixture.
+"""The pytest plugin: the `spmd` marker, its options and fixtures, and the `pgas_job` fixture.
 
 pytest imports this module in every project that has pgas installed, so it imports the rest only
 once a test needs it.
@@ -6,8 +6,9 @@ once a test needs it.
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import AsyncIterator, Generator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -22,7 +23,17 @@ _POOL: pytest.StashKey[Pool] = pytest.StashKey()
 _VERDICT: pytest.StashKey[Verdict] = pytest.StashKey()
 
 
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("pgas")
+    group.addoption("--spmd-ranks", type=int, metavar="N", help="run every spmd test on N ranks")
+    group.addoption(
+        "--spmd-transport", metavar="NAME", help="run every spmd test on that transport"
+    )
+
+
 def pytest_configure(config: pytest.Config) -> None:
+    if (ranks := config.option.spmd_ranks) is not None and ranks < 1:
+        raise pytest.UsageError(f"invalid --spmd-ranks {ranks}: expected at least 1")
     config.addinivalue_line(
         "markers",
         "spmd(ranks=2, transports='auto', timeout=60, **options): run this async test on every "
@@ -36,16 +47,31 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if marker := metafunc.definition.get_closest_marker("spmd"):
         from .marker import cases_of
 
+        option = metafunc.config.option
+        given = {"ranks": option.spmd_ranks, "transports": option.spmd_transport}
+        overrides = {name: value for name, value in given.items() if value is not None}
         metafunc.fixturenames.append(_CASE)
-        metafunc.parametrize(_CASE, cases_of(marker, metafunc.function))
+        metafunc.parametrize(_CASE, cases_of(marker, metafunc.function, overrides))
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_fixture_setup(
-    fixturedef: pytest.FixtureDef[object], request: pytest.FixtureRequest
-) -> None:
-    if fixturedef.argname == "pgas_job" and request.node.get_closest_marker("spmd"):
-        pytest.fail("an spmd test is in a job already; leave out `pgas_job`", pytrace=False)
+def pytest_fixture_setup(fixturedef: pytest.FixtureDef[object], request: Any) -> object:
+    __tracebackhide__ = True
+    is_spmd = request._pyfuncitem.get_closest_marker("spmd") is not None
+    if not is_spmd and not hasattr(fixturedef.func, "_pgas_autouse"):
+        return None
+    from .fixtures import defer
+
+    key = fixturedef.cache_key(request)
+    try:
+        deferred = defer(fixturedef, request, is_spmd)
+    except TypeError as refusal:
+        failure = pytest.fail.Exception(str(refusal), pytrace=False)
+        fixturedef.cached_result = None, key, (failure, None)
+        raise failure from None
+    if deferred is not None:
+        fixturedef.cached_result = deferred, key, None
+    return deferred
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -61,6 +87,9 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
     case = parameters[_CASE]
     if not isinstance(case, Case):
         pytest.fail(str(case), pytrace=False)
+    if case.warning:
+        file, line, _ = pyfuncitem.reportinfo()
+        warnings.warn_explicit(case.warning, pytest.PytestWarning, str(file), (line or 0) + 1)
     config = pyfuncitem.config
     if _POOL not in config.stash:
         config.stash[_POOL] = Pool(config)

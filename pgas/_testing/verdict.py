@@ -98,10 +98,15 @@ def _longrepr(error: BaseException, *, style: Any, showlocals: bool, whole: bool
     return info.getrepr(showlocals, style, abspath=True, tbfilter=relevant, funcargs=True)
 
 
-def judge(failures: list[Failure], evidence: dict[int, bytes], size: int) -> Verdict:
+def is_excuse(evidence: bytes | None) -> bool:
+    """Whether it is that of a skip or an xfail."""
+    return evidence is not None and pickle.loads(evidence).longrepr is None
+
+
+def judge(failures: list[Failure], evidence: dict[int, bytes], size: int, hint: str) -> Verdict:
     """In pytest's process: the verdict on `failures`, none of which is a mere echo of another."""
     found = {rank: pickle.loads(pickled) for rank, pickled in evidence.items()}
-    failed = [f for f in failures if f.rank not in found or found[f.rank].longrepr is not None]
+    failed = [f for f in failures if not is_excuse(evidence.get(f.rank))]
     if not failed:
         first = found[failures[0].rank]
         if first.xfailed is not None:
@@ -119,7 +124,7 @@ def judge(failures: list[Failure], evidence: dict[int, bytes], size: int) -> Ver
     place = f"on rank {failure.rank} of {size}"
     if others:
         place += f" (also failed: {', '.join(f'rank {other.rank}' for other in others)})"
-    _annotate(longrepr, [*_explain(found[failure.rank].comparison), place])
+    annotate(longrepr, [*_explain(found[failure.rank].comparison), place, *hint.splitlines()])
     if longrepr.reprcrash:
         longrepr.reprcrash.message = f"rank {failure.rank}: {longrepr.reprcrash.message}"
     return Verdict(error, longrepr)
@@ -138,7 +143,7 @@ def _explain(comparison: bytes | None) -> list[str]:
     return []
 
 
-def _annotate(longrepr: Any, lines: list[str]) -> None:
+def annotate(longrepr: Any, lines: list[str]) -> None:
     """Add `lines` to the exception's message, as the last entry of the traceback shows it."""
     entry = longrepr.reprtraceback.reprentries[-1]
     if entry.style == "native":

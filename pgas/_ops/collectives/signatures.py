@@ -70,4 +70,8 @@ def warn(message: str, site: Site) -> None:
     """At the user's line."""
     file, line = ("pgas", 0) if site is None else (site[0].co_filename, _line(*site))
     registry = _warned.setdefault(file, {})
-    warnings.warn_explicit(message, RuntimeWarning, file, line, registry=registry)
+    try:
+        warnings.warn_explicit(message, RuntimeWarning, file, line, registry=registry)
+    except RuntimeWarning as error:  # Under `-W error`, and perhaps long after the call.
+        error.add_note(f"It was called at {file}:{line}.")
+        raise
