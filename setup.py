@@ -5,17 +5,22 @@ is the `.py` beside it. A `.py` with only a `.pxd` beside it is compiled as it i
 """
 
 import os
+import re
 from glob import glob
 from pathlib import Path
 
 import numpy
-from Cython.Build import cythonize
+from Cython.Build import Dependencies, cythonize
 from setuptools import Extension, find_packages, setup
 
 NATIVE = "transports/pgas_transports/native"
 SHARED = "pgas_transports._cython"
 """Holds the part of Cython's runtime that each module would otherwise compile for itself."""
 CORES = len(os.sched_getaffinity(0))
+
+# Cython's own pattern never matches, so it misses that `from package cimport module` depends on the
+# module's .pxd, and would keep, or take from its cache, C that has the old layout of a class.
+Dependencies.dependency_after_from_regex = re.compile(r"\(([\w\s,]*)\)|([\w ,]+)")
 
 
 def extension(name: str, sources: list[str]) -> Extension:

@@ -36,6 +36,7 @@ _HOMES = {
         "progress_required",
         "until",
     ),
+    "_async.racing": ("as_completed", "when_any"),
     "_async.promise": ("Promise",),
     "_job.lifecycle": ("init", "run"),
     "_launch.spawn": ("spawn",),
@@ -83,6 +84,8 @@ if _typing.TYPE_CHECKING:
     from ._async.progress import progress_required as progress_required
     from ._async.progress import until as until
     from ._async.promise import Promise as Promise
+    from ._async.racing import as_completed as as_completed
+    from ._async.racing import when_any as when_any
     from ._errors import CollectiveMismatch as CollectiveMismatch
     from ._errors import EpochError as EpochError
     from ._errors import NullPointerError as NullPointerError

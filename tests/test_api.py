@@ -17,7 +17,7 @@ NAMES = """
     new_array delete to_global_ptr GlobalPtr GlobalView
     rput rget copy rput_regular rget_regular rput_irregular rget_irregular
     operation_cx source_cx remote_cx
-    Future Promise make_future when_all
+    Future Promise make_future when_all when_any as_completed
     progress checkpoint until background_progress progress_required discharge in_progress
     Persona master_persona current_persona liberate_master_persona
     rpc rpc_ff DistObject
@@ -31,10 +31,11 @@ UPDATES = ["add", "sub", "mul", "min", "max", "bit_and", "bit_or", "bit_xor"]
 ATOMICS = ["load", "store", "exchange", "compare_exchange", *UPDATES]
 ATOMICS += [f"fetch_{name}" for name in UPDATES]
 NOTIFICATIONS = "as_future as_eager_future as_promise as_eager_promise as_lpc"
+NOTIFICATIONS += " as_defer_future as_defer_promise"
 MEMBERS = {
     "GlobalPtr": "where is_local is_null null dtype count local cast reshape",
     "GlobalView": "where is_local dtype shape size local T reshape",
-    "Future": "ready result wait then",
+    "Future": "ready result wait then catch",
     "Promise": "dependencies require_anonymous fulfill_anonymous fulfill_result fail get_future"
     " finalize",
     "Persona": "lpc lpc_ff",

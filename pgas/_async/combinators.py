@@ -1,4 +1,4 @@
-"""Futures made of several futures."""
+"""Waiting for all of several futures."""
 
 from __future__ import annotations
 
@@ -19,24 +19,31 @@ def when_all(a: Future[A], b: Future[B], /) -> Future[tuple[A, B]]: ...
 def when_all(a: Future[A], b: Future[B], c: Future[C], /) -> Future[tuple[A, B, C]]: ...
 @overload
 def when_all(*futures: Future[A]) -> Future[tuple[A, ...]]: ...
-def when_all(*futures: Future[Any]) -> Future[tuple[Any, ...]]:
-    """A future of the tuple of values. It waits for all, and fails with the first to fail."""
-    _require_futures("when_all", futures)
-    return _Join(futures).start()
+@overload
+def when_all(*futures: Future[Any], return_exceptions: bool) -> Future[tuple[Any, ...]]: ...
+def when_all(*futures: Future[Any], return_exceptions: bool = False) -> Future[tuple[Any, ...]]:
+    """A future of the tuple of values. It waits for all, and fails with the first to fail.
+
+    With `return_exceptions`, it gives each failure as a value instead.
+    """
+    require_futures("when_all", futures)
+    return _Join(futures, return_exceptions).start()
 
 
-def _require_futures(call: str, futures: tuple[Any, ...]) -> None:
+def require_futures(call: str, futures: tuple[Any, ...]) -> None:
     for index, given in enumerate(futures):
         if not isinstance(given, Future):
-            hint = f"; unpack it: {call}(*futures)" if hasattr(given, "__iter__") else ""
+            unpacks = hasattr(given, "__iter__") and call != "as_completed"
+            hint = f"; unpack it: {call}(*futures)" if unpacks else ""
             raise TypeError(
                 f"{call} takes futures, but argument {index} is a {type(given).__name__}{hint}"
             )
 
 
 class _Join:
-    def __init__(self, parts: tuple[Future[Any], ...]) -> None:
+    def __init__(self, parts: tuple[Future[Any], ...], return_exceptions: bool) -> None:
         self._parts = parts
+        self._return_exceptions = return_exceptions
         self._joined = future.pending(persona.this_thread().current, "when_all")
         self._arrivals = count(1)  # `next` is atomic, where += may not be.
         self._failure: Failure | None = None
@@ -52,9 +59,14 @@ class _Join:
     def arrive(self, part: Future[Any]) -> Future[Any] | None:
         if part._failure is not None:
             error = part._failure.observe()
-            self._failure = self._failure or Failure(error)
+            if not self._return_exceptions:
+                self._failure = self._failure or Failure(error)
         if next(self._arrivals) < len(self._parts):
             return None
         if self._failure is not None:
             return self._joined._set(None, self._failure)
-        return self._joined._set(tuple([part._value for part in self._parts]))
+        return self._joined._set(tuple([_outcome(part) for part in self._parts]))
+
+
+def _outcome(part: Future[Any]) -> Any:
+    return part._value if part._failure is None else part._failure.error

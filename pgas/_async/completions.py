@@ -99,6 +99,10 @@ class _LocalEvent:
         """The call returns a future, ready no sooner than the next user-level progress."""
         return self._future
 
+    def as_defer_future(self) -> Completions:
+        """UPC++'s name for `as_future`."""
+        return self._future
+
     def as_eager_future(self) -> Completions:
         """As `as_future`, but the future may be ready when the call returns."""
         return self._eager_future
@@ -106,6 +110,10 @@ class _LocalEvent:
     def as_promise(self, promise: Promise[Any]) -> Completions:
         """`promise` gains a dependency in the call, and loses it at the event."""
         return _one(self._event, "promise", False, _promise(promise))
+
+    def as_defer_promise(self, promise: Promise[Any]) -> Completions:
+        """UPC++'s name for `as_promise`."""
+        return self.as_promise(promise)
 
     def as_eager_promise(self, promise: Promise[Any]) -> Completions:
         """As `as_promise`, but the dependency may be gone when the call returns."""

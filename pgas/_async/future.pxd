@@ -7,6 +7,7 @@ from .persona cimport Persona, ThreadState
 
 cdef long long _NEVER
 cdef double _SPIN
+cdef unsigned int _CANCEL_MASK
 cdef threads.Lock _watching
 
 cdef class Completion(Condition):
@@ -48,11 +49,14 @@ cdef class Future(Completion):
 cpdef Future pending(Persona owner, call)
 cpdef Future deferred(value)
 cpdef announce(Future future)
+@cython.locals(step=_Step)
+cdef Future _chain(Future source, call, fn, bint catches)
 @cython.locals(inner=Future)
 cpdef Future call_into(Future future, fn, tuple args)
 
 @cython.final
-cdef class _Then:
+cdef class _Step:
+    cdef bint catches
     cdef object fn
     cdef Future chained
     cdef Future _apply(self, Future source)

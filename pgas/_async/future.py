@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections import deque
 from collections.abc import Callable, Generator
+from types import CoroutineType
 from typing import Any, NoReturn, TypeVar, overload
 
 from .._errors import ProgressError
@@ -24,6 +25,7 @@ long chain of futures needs no deep stack."""
 
 _NEVER = sys.maxsize
 _SPIN = passes.SPIN
+_CANCEL_MASK = 63  # Of the awaits that need not wait, every 64th looks for cancellation.
 
 _watching = threads.Lock()
 
@@ -81,8 +83,8 @@ class Completion(Condition):
         raise NotImplementedError
 
     def _failed(self, error: BaseException) -> None:
-        """Safe from any thread."""
-        self._persona._post(self._fail, error)
+        """Safe from any thread. If its persona makes no more progress, this ends the job."""
+        self._persona._post(_fail_with, (self, Failure(error)))
 
     def _succeed(self, value: Any) -> None:
         """As `_done`, but notifies at once. Only for its persona's user-level progress."""
@@ -194,6 +196,9 @@ class Future(Completion, Generic[T]):
             if not self._holds():
                 thread.spin_timed_out = True
                 return False
+        thread.awaits += 1
+        if not thread.awaits & _CANCEL_MASK and waiting.is_cancelled():
+            return False
         return threads.now() < thread.next_turn
 
     def wait(self) -> T:
@@ -236,10 +241,15 @@ class Future(Completion, Generic[T]):
     def then(self, fn: Callable[[T], A]) -> Future[A]: ...
     def then(self, fn: Callable[[T], Any]) -> Future[Any]:
         """A future of `fn(value)`, flattened if that is a future. A failure skips `fn`."""
-        persona.require_callable("then", fn)
-        chained = pending(self._persona, "then")
-        self._when_ready(_Then(chained, fn))
-        return chained
+        return _chain(self, "then", fn, False)
+
+    @overload
+    def catch(self, fn: Callable[[BaseException], Future[A]]) -> Future[T | A]: ...
+    @overload
+    def catch(self, fn: Callable[[BaseException], A]) -> Future[T | A]: ...
+    def catch(self, fn: Callable[[BaseException], Any]) -> Future[Any]:
+        """A future of this one's value, or of `fn(error)` if it fails, flattened as in `then`."""
+        return _chain(self, "catch", fn, True)
 
     # Callbacks.
 
@@ -361,22 +371,38 @@ def announce(future: Future[Any] | None) -> None:
             stack.append(following)
 
 
+def _fail_with(due: tuple[Completion, Failure]) -> None:
+    due[0]._fail(due[1].observe())
+
+
 def _call_back(due: tuple[Future[Any], Callback]) -> None:
     announce(due[1](due[0]))
 
 
-class _Then:
-    def __init__(self, chained: Future[Any], fn: Callable[[Any], Any]) -> None:
-        self.chained = chained
-        self.fn = fn
+def _chain(source: Future[Any], call: str, fn: Callable[[Any], Any], catches: bool) -> Future[Any]:
+    persona.require_plain_function(call, fn)
+    step: _Step = _Step.__new__(_Step)
+    step.chained, step.fn, step.catches = pending(source._persona, call), fn, catches
+    source._when_ready(step)
+    return step.chained
+
+
+class _Step:
+    """The callback of `then` or `catch`."""
+
+    chained: Future[Any]
+    fn: Callable[[Any], Any]
+    catches: bool
 
     def __call__(self, source: Future[Any]) -> Future[Any]:
         return self._apply(source)
 
     def _apply(self, source: Future[Any]) -> Future[Any]:
-        if source._failure is not None:
+        failure = source._failure
+        if self.catches == (failure is None):
             return self.chained._copy(source)
-        return call_into(self.chained, self.fn, (source._value,))
+        argument = source._value if failure is None else failure.observe()
+        return call_into(self.chained, self.fn, (argument,))
 
 
 def call_into(future: Future[Any], fn: Callable[..., Any], args: tuple[Any, ...]) -> Future[Any]:
@@ -385,6 +411,12 @@ def call_into(future: Future[Any], fn: Callable[..., Any], args: tuple[Any, ...]
     was_in_callback, thread.in_callback = thread.in_callback, True
     try:
         value = fn(*args)
+        if type(value) is CoroutineType:
+            value.close()
+            raise TypeError(
+                f"the callback of {future._call} returned the coroutine {value.__qualname__}(), "
+                "which nothing would await; await the future in a trio task, and call it there"
+            )
     except Exception as error:
         return future._set(None, Failure(error))
     finally:

@@ -63,6 +63,8 @@ class InterruptGuard:
 
 
 def _is_in_a_step(frame: FrameType | None) -> bool:
+    while frame is not None and frame.f_code.co_filename.startswith("<attrs"):
+        frame = frame.f_back  # Generated methods, such as trio's and outcome's, have no file.
     if frame is None:
         return False
     code = frame.f_code

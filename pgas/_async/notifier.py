@@ -144,7 +144,7 @@ class Notifier(Completion):
 
     def _failed(self, error: BaseException) -> None:
         self._source_free = True
-        self._persona._post(self._fail, error)
+        Completion._failed(self, error)
 
     def _succeed(self, value: Any) -> None:
         self._show_end()

@@ -16,7 +16,7 @@ cdef class Predicate(Condition):
 @cython.locals(held=Persona, moved=bint)
 cpdef bint user_pass(ThreadState thread) except -1
 
-@cython.locals(entry=tuple, visiting=bint)
+@cython.locals(visiting=bint)
 cdef _run_queue(ThreadState thread, Persona held)
 
 @cython.locals(moved=bint, found=bint, now=double, deadline=double, latest=double)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable
 from os import sched_yield
+from typing import Any
 
 from .._errors import ProgressError
 from .._raw import threads
@@ -56,9 +58,10 @@ def _run_queue(thread: ThreadState, held: Persona) -> None:
         thread.current = held
     thread.in_callback = True
     try:
-        for _ in range(len(queue)):
-            entry = queue.popleft()
-            entry[0](entry[1])
+        if held._context is None:
+            _run_entries(queue)
+        else:
+            held._context.copy().run(_run_entries, queue)
     except BaseException as error:
         # Whatever has someone to report to has caught its own exceptions.
         job.current().fail(error)
@@ -67,6 +70,12 @@ def _run_queue(thread: ThreadState, held: Persona) -> None:
         thread.in_callback = False
         if visiting:
             thread.pop(held)
+
+
+def _run_entries(queue: deque[tuple[Callable[[Any], object], Any]]) -> None:
+    for _ in range(len(queue)):
+        fn, argument = queue.popleft()
+        fn(argument)
 
 
 def spin(thread: ThreadState, done: Condition, seconds: float) -> bool:

@@ -6,7 +6,7 @@ from . cimport job
 cdef class ThreadState
 
 cdef class Persona:
-    cdef public object _name, _queue, _job_error
+    cdef public object _name, _queue, _job_error, _context
     cdef public ThreadState _thread
     cdef public long long _tick
     cdef public bint _sent
@@ -26,9 +26,12 @@ cdef class ThreadState:
     cdef public tuple personas
     cdef public bint in_callback, spin_timed_out
     cdef public Py_ssize_t listeners
+    cdef public unsigned int awaits
     cdef public double last_turn, next_turn
 
 cdef PerThread _threads
 
 cpdef ThreadState this_thread()
 cpdef require_callable(call, fn)
+cpdef require_plain_function(call, fn)
+cpdef bint is_async(fn) except -1

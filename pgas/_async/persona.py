@@ -6,6 +6,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
+from contextvars import Context
 from inspect import CO_COROUTINE, iscoroutinefunction
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
@@ -42,6 +43,7 @@ class Persona:
         self._tick = 0  # How many passes of user-level progress have begun.
         self._sent = False  # Whether it has sent anything since the network was last found idle.
         self._job_error: BaseException | None = None  # The last job's failure, if it had one.
+        self._context: Context | None = None  # Its queue runs in a copy of this, if it has one.
         _everyone.add(weakref.ref(self, _everyone.discard))
 
     def __repr__(self) -> str:
@@ -117,6 +119,8 @@ class ThreadState:
         """When an await must next let trio run other tasks; 0 if one is known to be waiting."""
         self.spin_timed_out = False
         """Whether the last spin timed out, with no await satisfied since."""
+        self.awaits = 0
+        """How many have ended without trio."""
         self.push(self.home)
 
     def push(self, persona: Persona) -> None:

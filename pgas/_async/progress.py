@@ -20,9 +20,7 @@ from .passes import (
     user_pass,
 )
 from .persona import ThreadState, require_plain_function, this_thread
-from .waiting import ProgressTask, give_turn, offer_turn, require_trio, resume
-
-_NAP = 0.0009  # trio rounds its sleeps up to a whole millisecond.
+from .waiting import ProgressTask, give_turn, is_cancelled, offer_turn, require_trio, resume
 
 
 def progress(level: Literal["user", "internal"] = "user") -> None:
@@ -77,11 +75,11 @@ async def _until(thread: ThreadState, predicate: Callable[[], object]) -> None:
             last_moved = monotonic()
         elif not satisfied and not patient:
             require_trio("until")
-            if await ProgressTask.current().nap(_NAP):
+            if await ProgressTask.current().nap():
                 last_moved = monotonic()
             resume(thread)
             continue
-        if not satisfied or monotonic() >= thread.next_turn:
+        if not satisfied or monotonic() >= thread.next_turn or is_cancelled():
             await offer_turn(thread)
         if satisfied:
             raw.fence()  # What was stored before the flag that it saw is read after it.

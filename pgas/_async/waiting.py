@@ -10,10 +10,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from math import inf
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import trio
+from outcome import Value
 from trio.lowlevel import Abort, RunVar, Task, enable_ki_protection
 
 from .._errors import ProgressError, no_job
@@ -34,6 +36,9 @@ TURN = 0.002
 _LONGEST_TURN = 0.05
 """How long trio may be kept waiting even with no other task: it may be another loop's guest."""
 
+_NAP = 0.0008
+"""How long `until` sleeps, so that it looks every millisecond."""
+
 _TRIO_TASKS = 2
 """How many tasks trio has of its own."""
 
@@ -51,7 +56,7 @@ class ProgressTask:
         self._sleeper = WakeupFd(self._job)
         self._scope = trio.CancelScope()
         self._anyone_naps = Predicate(self._napping.__len__)
-        self._last_moved = 0.0
+        self._last_moved = self._nap_ends = 0.0
         self.stand_ins = 0
         """How many tasks are polling for themselves, between turns that they give to trio."""
         self.resting = trio.lowlevel.ParkingLot()
@@ -95,8 +100,9 @@ class ProgressTask:
                 if self._work(0.0):
                     self._last_moved = monotonic()
                 else:
-                    with trio.move_on_after(longest):
-                        await trio.lowlevel.wait_readable(self._sleeper.fileno())
+                    nap = self._nap_ends - monotonic() if self._napping else inf
+                    self._sleeper.wake_in(min(longest, nap))
+                    await trio.lowlevel.wait_readable(self._sleeper.fileno())
                     thread.last_turn = monotonic()
                     return
         if not (self.parked and is_alone(thread)):
@@ -109,9 +115,9 @@ class ProgressTask:
             return job.poll()
         thread.next_turn = monotonic() + TURN
         moved = spin(thread, self._anyone_naps, seconds)  # Nappers look after each pass.
-        if moved:
+        if self._napping and (moved or monotonic() >= self._nap_ends):
             for task in list(self._napping):
-                self.unpark(task)
+                self.unpark(task, moved)
         return moved
 
     @contextmanager
@@ -145,22 +151,23 @@ class ProgressTask:
             self.unpark(task)
 
     @enable_ki_protection
-    async def nap(self, seconds: float) -> bool:
-        """Sleep until a pass finds work, or for `seconds`. Returns whether it was the former."""
+    async def nap(self) -> bool:
+        """Sleep until a pass finds work, or for a moment. Returns whether it was the former."""
         task = trio.lowlevel.current_task()
+        if not self._napping:
+            self._nap_ends = monotonic() + _NAP
+            self._sleeper.wake_in(_NAP)
         self._napping.add(task)
-        with trio.move_on_after(seconds) as scope:
-            await self._sleep(task, None)
-        return not scope.cancelled_caught
+        return await self._sleep(task, None)
 
-    async def _sleep(self, task: Task, future: Future[Any] | None) -> None:
+    async def _sleep(self, task: Task, future: Future[Any] | None) -> bool:
         def abort(_: object) -> Abort:
             self._forget(task)
             return Abort.SUCCEEDED
 
         self.parked[task] = future
         self.thread.listeners += 1
-        await trio.lowlevel.wait_task_rescheduled(abort)
+        return bool(await trio.lowlevel.wait_task_rescheduled(abort))
 
     def _forget(self, task: Task) -> None:
         # At once, not when the task next runs: from here on it is not waiting on pgas, so this
@@ -170,9 +177,9 @@ class ProgressTask:
         self.thread.listeners -= 1
         self.thread.next_turn = 0.0
 
-    def unpark(self, task: Task) -> None:
+    def unpark(self, task: Task, moved: bool = True) -> None:
         self._forget(task)
-        trio.lowlevel.reschedule(task)
+        trio.lowlevel.reschedule(task, Value(moved))
 
     def unpark_all(self) -> None:
         for task in list(self.parked):
@@ -203,6 +210,11 @@ def is_alone(thread: ThreadState) -> bool:
         and not trio_has.run_sync_soon_queue_size
         and trio_has.seconds_to_next_deadline > SPIN_BEFORE_SLEEP
     )
+
+
+def is_cancelled() -> bool:
+    """Whether a checkpoint would raise `Cancelled`, for a tenth of the cost of offering a turn."""
+    return trio.lowlevel.in_trio_task() and trio.current_effective_deadline() == -inf
 
 
 async def offer_turn(thread: ThreadState) -> None:

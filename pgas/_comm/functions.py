@@ -10,7 +10,7 @@ from collections.abc import Callable
 from types import CellType, CodeType, FunctionType
 from typing import Any, Final
 
-from .pickling import globals_of, has_name, home_of
+from .pickling import globals_of, has_name, home_of, import_all, submodules_of
 from .wire import RESERVED
 
 Function = Callable[..., Any]
@@ -50,15 +50,15 @@ class Functions:
         if len(self.definitions) < _MOST:
             if has_name(fn):
                 self._kept.append(fn)
-                number = self.named[id(fn)] = self._define(pickle.dumps(fn))
+                number = self.named[id(fn)] = self._define(fn, pickle.dumps(fn))
                 return number, args
             if type(fn) is _Function and self._add_template(fn):
                 return self._by_code(fn, args) or (APPLY, (fn, *args))
         return APPLY, (fn, *args)
 
-    def _define(self, definition: Any) -> int:
+    def _define(self, fn: Function, parts: Any) -> int:
         # No lock, since a signal handler may be the one that cuts in.
-        marshalled = marshal.dumps(definition)
+        marshalled = marshal.dumps((submodules_of(fn), parts))
         self.definitions.append(marshalled)
         index = len(self.definitions) - 1
         while self.definitions[index] is not marshalled:
@@ -70,7 +70,7 @@ class Functions:
         if module is None or id(code) in self._templates:
             return False
         defaults = len(fn.__defaults__ or ())
-        number = self._define((code, module, defaults))
+        number = self._define(fn, (code, module, defaults))
         self._templates[id(code)] = _Template(number, fn)
         return True
 
@@ -99,6 +99,15 @@ class Functions:
         return template.number, tuple(captured) + defaults + args
 
 
+def with_cells(fn: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The arguments of a call by code, with the function's cells in place of their contents.
+
+    What is pickled may hold a closure that shares one, and must still share it on arrival.
+    """
+    cells: tuple[Any, ...] = fn.__closure__ or ()
+    return cells + args[len(cells) :]
+
+
 def learn(table: list[Function], definition: bytes) -> None:
     """Add a peer's next function to `table`. It is resolved when first called, because importing
     is user code, and because any error then belongs to that call.
@@ -113,7 +122,8 @@ def learn(table: list[Function], definition: bytes) -> None:
 
 
 def _resolve(definition: bytes) -> Function:
-    parts = marshal.loads(definition)
+    submodules, parts = marshal.loads(definition)
+    import_all(submodules)
     if isinstance(parts, bytes):
         named: Function = pickle.loads(parts)
         return named
@@ -134,7 +144,9 @@ class _Closure:
         self._bound = cells + defaults
 
     def call(self, *values: Any) -> Any:
-        closure = tuple([_Cell(values[index]) for index in range(self._cells)])
+        closure = values[: self._cells]
+        if closure and type(closure[0]) is not _Cell:
+            closure = tuple([_Cell(value) for value in closure])
         defaults = values[self._cells : self._bound] or None
         fn = _Function(self._code, self._namespace, None, defaults, closure)
         return fn(*values[self._bound :])

@@ -8,13 +8,15 @@ from __future__ import annotations
 
 import functools
 import importlib
+import inspect
 import marshal
 import pickle
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from types import CellType, FunctionType, MethodType, SimpleNamespace
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, Final
+from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import NDArray
@@ -75,6 +77,10 @@ class _Pickler(pickle.Pickler):
         kind = type(obj)
         if kind is np.ndarray:
             return self._reduce_array(obj)
+        if kind is CellType:
+            return _reduce_cell(obj)
+        if kind.__name__ in ("Random", "RandomState") and (place := _global_generator(obj)):
+            return _global, place
         if kind is FunctionType or isinstance(obj, type):
             if has_name(obj):
                 return NotImplemented
@@ -106,9 +112,28 @@ def _code_pickler() -> type[_Pickler]:
     import cloudpickle
 
     class CodePickler(_Pickler, cloudpickle.Pickler):  # type: ignore[misc]
-        _reduce_code = cloudpickle.Pickler.reducer_override
+        def _reduce_code(self, obj: Any) -> Any:
+            reduced = cloudpickle.Pickler.reducer_override(self, obj)
+            if isinstance(obj, type) and isinstance(reduced, tuple) and len(reduced) == 6:
+                if obj not in _received:
+                    _own.add(obj)
+                return (*reduced[:2], (reduced[5], reduced[2]), None, None, _fill_class)
+            return reduced
 
     return CodePickler
+
+
+_own: WeakSet[type] = WeakSet()
+"""The classes without a name that this process defined and has sent,"""
+_received: WeakSet[type] = WeakSet()
+"""and those that it was sent."""
+
+
+def _fill_class(kind: type, state: tuple[Callable[[type, Any], None], Any]) -> None:
+    """`cloudpickle` knows a class that comes home, but would overwrite it with its own copy."""
+    if kind not in _own:
+        _received.add(kind)
+        state[0](kind, state[1])
 
 
 _idle: list[_Pickler] = []
@@ -141,27 +166,94 @@ def _make_array(buffer: memoryview, dtype: Any, shape: tuple[int, ...], order: A
     return np.ndarray(shape, dtype, buffer, order=order)
 
 
+def _global_generator(obj: object) -> tuple[str, str] | None:
+    for module, name in ("random", "_inst"), ("numpy.random.mtrand", "_rand"):
+        if obj is getattr(sys.modules.get(module), name, None):
+            return module, name
+    return None
+
+
+def _global(module: str, name: str) -> Any:
+    return globals_of(module)[name]
+
+
+def _reduce_cell(cell: CellType) -> tuple[Any, ...]:
+    """Cells are pickled as objects, so that closures that shared one still do."""
+    try:
+        return _make_cell, (), (cell.cell_contents,), None, None, _fill_cell
+    except ValueError:  # The variable has no value yet.
+        return _make_cell, ()
+
+
+def _make_cell() -> CellType:
+    return CellType()
+
+
+def _fill_cell(cell: CellType, state: tuple[Any]) -> None:
+    cell.cell_contents = state[0]
+
+
 def _reduce_function(function: FunctionType, module: str) -> tuple[Any, ...]:
-    cells = {}
-    for index, cell in enumerate(function.__closure__ or ()):
-        with suppress(ValueError):  # The variable has no value yet.
-            cells[index] = cell.cell_contents
-    state = cells, [getattr(function, name) for name in _ATTRIBUTES]
+    parts = marshal.dumps(function.__code__), module, function.__name__, function.__closure__
     # The state comes second, since it may lead back to the function.
-    parts = marshal.dumps(function.__code__), module, function.__name__
-    return _make_function, parts, state, None, None, _fill_function
+    state = [getattr(function, name) for name in _ATTRIBUTES]
+    return _make_function, (*parts, submodules_of(function)), state, None, None, _fill_function
 
 
-def _make_function(marshalled: bytes, module: str, name: str) -> FunctionType:
-    code = marshal.loads(marshalled)
-    cells = tuple(CellType() for _ in code.co_freevars)
-    return FunctionType(code, globals_of(module), name, None, cells)
+def _make_function(
+    marshalled: bytes, module: str, name: str, closure: Any, submodules: list[str]
+) -> FunctionType:
+    import_all(submodules)
+    return FunctionType(marshal.loads(marshalled), globals_of(module), name, None, closure)
 
 
-def _fill_function(function: FunctionType, state: tuple[dict[int, Any], list[Any]]) -> None:
-    cells, attributes = state
-    for index, cell in enumerate(function.__closure__ or ()):
-        if index in cells:
-            cell.cell_contents = cells[index]
+def _fill_function(function: FunctionType, attributes: list[Any]) -> None:
     for name, value in zip(_ATTRIBUTES, attributes, strict=True):
         setattr(function, name, value)
+
+
+def submodules_of(function: Any) -> list[str]:
+    """Those that it reaches as attributes of a package, which importing the package may not do."""
+    if type(function) is not FunctionType:
+        return []
+    names = _names_in(function.__code__)
+    values = [*map(function.__globals__.get, names), *(function.__defaults__ or ())]
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):
+            values.append(cell.cell_contents)
+    found = [value.__name__ for value in values if isinstance(value, ModuleType)]
+    packages = len(found)
+    for package in found:
+        found += [inner for name in names if (inner := f"{package}.{name}") in sys.modules]
+    return found[packages:]
+
+
+def _names_in(code: CodeType) -> set[str]:
+    inner = [_names_in(constant) for constant in code.co_consts if type(constant) is CodeType]
+    return set(code.co_names).union(*inner)
+
+
+def import_all(submodules: list[str]) -> None:
+    for name in submodules:
+        with suppress(ImportError):  # The function may never get that far.
+            importlib.import_module(name)
+
+
+def adopt_script() -> ModuleType | None:
+    """Make `__main__` the script that is running, if it is not, and return what it was.
+
+    A profiler runs a script in a namespace that is no module's, whose functions would have no home.
+    """
+    module, frame = sys.modules["__main__"], inspect.currentframe()
+    while frame is not None and frame.f_globals.get("__name__") != "__main__":
+        frame = frame.f_back
+    if frame is not None and frame.f_globals is not vars(module):
+        stand_in: Any = _Script()
+        stand_in.__dict__ = frame.f_globals
+        sys.modules["__main__"] = stand_in
+        return module
+    return None
+
+
+class _Script:
+    """A module cannot be given an existing dictionary, but this can."""

@@ -10,6 +10,7 @@ from .functions cimport Functions
 
 cdef Py_ssize_t _BATCH_BYTES, _BATCH_CALLS, _MESSAGE_COST, _CALL_COST, _INLINE
 cdef int _CALLS, _RETURNED
+cdef object _APPLY
 
 @cython.final
 cdef class Outbox:
@@ -24,10 +25,11 @@ cdef class RpcClient:
     cdef object _registry, _postponed, _decode_reply
     cdef Py_ssize_t _window
     cdef long long _last_id
-    cdef readonly dict awaited
+    cdef readonly dict awaited, undelivered
     cdef readonly long long begun, answered, stalled
     cdef public object on_stall
 
+    @cython.locals(by_code=bint)
     cpdef tuple prepare(self, what, fn, tuple args)
     @cython.locals(outbox=Outbox)
     cpdef charge(self, Endpoint endpoint, tuple call)

@@ -26,7 +26,7 @@ _BATCH_BYTES = 12 * 1024
 _BATCH_CALLS = 128  # So that the target runs some while the next are being made.
 _MESSAGE_COST = 256  # What a message costs its receiver in memory, beyond its bytes.
 _CALL_COST = 32  # Likewise for a call.
-_INLINE, _CALLS, _RETURNED = wire.INLINE, wire.CALLS, outcomes.RETURNED
+_INLINE, _CALLS, _RETURNED, _APPLY = wire.INLINE, wire.CALLS, outcomes.RETURNED, functions.APPLY
 
 
 class Outbox:
@@ -54,6 +54,8 @@ class RpcClient:
         self._postponed: deque[tuple[Endpoint, Call, Completion | None, bool]] = deque()
         self.awaited: dict[int, Completion] = {}
         """By reply id."""
+        self.undelivered: dict[int, Payload] = {}
+        """The exceptions that wait for their callers' personas, which may never make progress."""
         self.begun = 0
         """How many calls this rank has made,"""
         self.answered = 0
@@ -72,15 +74,19 @@ class RpcClient:
     def prepare(self, what: str, fn: Function, args: tuple[Any, ...]) -> Call:
         """Copy `fn(*args)`, or raise `TypeError`. Sends nothing."""
         number = self._functions.named.get(id(fn))
+        by_code = False
         if number is None:
             persona.require_callable(what, fn)
             number, args = self._functions.identify(fn, args)
+            by_code = number != _APPLY
         observer = self._engine.observer
         if observer is not None:
-            note = observer.calling(what, functions.describe(fn))
-            number, args = functions.OBSERVED, (number, *args, note)
+            args = (*args, number, observer.calling(what, functions.describe(fn)))
+            number = functions.OBSERVED
         packed = serialization.flatten(args)
         if packed is None:
+            if by_code and id(fn) not in self._functions.named:
+                args = functions.with_cells(fn, args)
             packed = serialization.pack_by_pickle(args, partial(functions.name_call, what, fn))
         return number, packed
 
@@ -246,6 +252,8 @@ class RpcClient:
             sink._done(value)
         else:
             payload = head[source.position :] if body is None else body
+            if outcome != _RETURNED:
+                self.undelivered[id(sink)] = payload
             sink._persona._post(self._decode_reply, (sink, outcome, payload))
         del self.awaited[reply]
         self.answered += 1
@@ -253,6 +261,7 @@ class RpcClient:
     def _decode(self, reply: tuple[Completion, int, Payload]) -> None:
         sink, outcome, payload = reply
         if outcome != _RETURNED:
+            del self.undelivered[id(sink)]
             sink._fail(outcomes.rebuild(payload))
             return
         try:

@@ -272,6 +272,7 @@ class RpcServer:
         finally:
             lock.release()
 
-    def _observed(self, peer: int, number: int, *args: Any) -> Any:
+    def _observed(self, peer: int, *sent: Any) -> Any:
+        args, (number, note) = sent[:-2], sent[-2:]
         observer, fn = self._engine.observer, self.tables[peer][number]
-        return fn(*args[:-1]) if observer is None else observer.serve(args[-1], fn, args[:-1])
+        return fn(*args) if observer is None else observer.serve(note, fn, args)

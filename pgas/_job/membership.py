@@ -14,15 +14,17 @@ import trio
 
 from .. import _settings, _tracefile
 from .._async import job
-from .._async.future import unobserved
+from .._async.future import Future, make_future, unobserved
 from .._async.interrupts import InterruptGuard
 from .._async.passes import block
 from .._async.persona import Persona, every_persona, this_thread
 from .._async.progress import until
 from .._async.waiting import ProgressTask
+from .._comm import outcomes
 from .._comm.engine import Engine
 from .._comm.initiator import Answers
 from .._comm.locks import Locks
+from .._comm.pickling import adopt_script
 from .._comm.registry import Registry
 from .._comm.rpc_client import RpcClient
 from .._comm.rpc_server import RpcServer, Task
@@ -67,12 +69,13 @@ class Membership:
         engine.oversubscribed = found.oversubscribed
         engine.master = master = Persona()
         master._name = "master"
+        master._context = trio.lowlevel.current_task().context
         engine.space = AddressSpace(found.job, bootstrap.rank, bootstrap.size, found.heaps)
         found.heaps.clear()  # From here on only arrays keep a heap mapped.
         engine.registry = Registry(found.job, engine.rank)
         engine.rpc_client = RpcClient(engine, engine.registry)
         engine.rpc_server = RpcServer(
-            engine, engine.rpc_client, engine.registry, master, self._start_task
+            engine, engine.rpc_client, engine.registry, master, self.start_task
         )
         engine.locks = Locks(engine)
         Target(engine)
@@ -85,6 +88,9 @@ class Membership:
         self._progress_task = ProgressTask.current()
         self._guard = InterruptGuard()
         self._closing = False
+        self._main_module = adopt_script()
+        self.quiescing: Future[None] = make_future()
+        """Ready once every `quiesce` that this rank has called is over."""
         self._helper: threading.Thread | None = None
         self._thread.push(master)
         self._thread.next_turn = 0.0
@@ -103,12 +109,12 @@ class Membership:
         finally:
             sys.setswitchinterval(usual)
 
-    def _start_task(self, task: Task) -> None:
+    def start_task(self, task: Task) -> None:
         if this_thread() is self._thread:
             self._nursery.start_soon(self._run_task, task, name="pgas async handler")
             self._thread.next_turn = 0.0
         else:
-            self._token.run_sync_soon(self._start_task, task)
+            self._token.run_sync_soon(self.start_task, task)
 
     async def _run_task(self, task: Task) -> None:
         try:
@@ -137,6 +143,8 @@ class Membership:
         await quiescence.leave(self.engine)
         for error in self.engine.unobserved.values():
             raise unobserved(error)
+        for raised in self.engine.rpc_client.undelivered.values():
+            raise unobserved(outcomes.rebuild(raised))
         if tracer:
             tracer.end(span)
             tracer.close()
@@ -204,6 +212,8 @@ class Membership:
 
     def _uninstall(self) -> None:
         self._guard.remove()
+        if self._main_module is not None:
+            sys.modules["__main__"] = self._main_module
         self.engine.collectives.close()
         while self.engine.master in self._thread.stack:
             self._thread.pop(self.engine.master)

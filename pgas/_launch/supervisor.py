@@ -42,12 +42,17 @@ def check(size: int, settings: _settings.Settings) -> None:
         _tracefile.check(settings.trace)
 
 
+_HASH_SEED = str(1 + int.from_bytes(os.urandom(3)))
+
+
 def rank_environment(size: int) -> dict[str, str]:
     """This process's environment, as ranks and their children should see it."""
     private = {_settings.OPTIONS[name].variable for name in _FOR_THIS_JOB_ONLY}
     environment = {name: value for name, value in os.environ.items() if name not in private}
     if not environment.get("OMP_NUM_THREADS"):
         environment["OMP_NUM_THREADS"] = str(resources.threads_per_rank(size))
+    # With one seed, every rank walks a set of strings in the same order.
+    environment["PYTHONHASHSEED"] = environment.get("PYTHONHASHSEED") or _HASH_SEED
     return environment
 
 

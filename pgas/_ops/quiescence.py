@@ -8,12 +8,14 @@ Two equal ones in a row do: counters only grow, so nothing happened anywhere bet
 from __future__ import annotations
 
 import warnings
+from time import monotonic
 from typing import Any
 
 import numpy as np
 import trio
+from numpy.typing import NDArray
 
-from .._async.future import Future
+from .._async.future import Future, pending
 from .._async.persona import this_thread
 from .._async.progress import background_progress, until
 from .._comm.engine import Engine, opened
@@ -34,7 +36,7 @@ async def quiesce() -> None:
     """Return once every operation and RPC of the job has finished. Every rank calls it.
 
     That includes `async` handlers, and what handlers started. It separates phases: an RPC sent
-    after it runs only after it has returned on the target.
+    after it runs only after it has returned on the target. Cancelling it stops only the wait.
     """
     here = opened("quiesce")
     if this_thread().in_callback or in_async_handler.get():
@@ -42,12 +44,22 @@ async def quiesce() -> None:
             "quiesce waits for every handler to finish, so a handler cannot call it; "
             "call it from main, on every rank"
         )
-    await _settle(here, "quiesce", leaving=False)
+    rounds = _Rounds(here, "quiesce", leaving=False)
+    try:
+        await rounds.run()
+    except (trio.Cancelled, KeyboardInterrupt):
+        here.membership.start_task(rounds.finish)  # The other ranks count on this one.
+        raise
+    except BaseException:
+        rounds.end()
+        raise
+    rounds.end()
 
 
 async def leave(here: Engine) -> None:
+    await here.membership.quiescing
     collectives.begin_leaving()
-    await _settle(here, "leaving the job", leaving=True)
+    await _Rounds(here, "leaving the job", leaving=True).run()
     collectives.check_left()
 
 
@@ -72,51 +84,90 @@ async def _wait_for_the_others(here: Engine, agreed: Future[Any]) -> None:
             here.registry.abandon()
 
 
-async def _settle(here: Engine, name: str, *, leaving: bool) -> None:
-    def busy() -> bool:
-        queued = any(persona._queue for persona in this_thread().personas)
-        return bool(queued or here.unfinished or (leaving and collectives.unfinished()))
+class _Rounds:
+    """One rank's part. Its first round takes its place among the world's collectives at once."""
 
-    async def count() -> list[int]:
-        counts = np.array([*_calls(here), busy(), here.rpc_server.running], np.int64)
-        agreed = collectives.agree(name, counts)
-        if leaving:
-            await _wait_for_the_others(here, agreed)
-        totals: list[int] = (await agreed).tolist()
+    def __init__(self, here: Engine, name: str, *, leaving: bool) -> None:
+        self._here = here
+        self._name = name
+        self._leaving = leaving
+        with here.lock:
+            here.when_flushed(here.unfinished, lambda: None)  # Sends what an epoch holds.
+        self._agreed: Future[Any] | None = collectives.agree(name, self._counts())
+        self._last: list[int] = []
+        self._changed = monotonic()
+        self._warned = False
+        self._earlier: Future[None] = here.membership.quiescing
+        self._over = here.membership.quiescing = pending(here.master, name)
+
+    def end(self) -> None:
+        self._over._succeed(None)
+
+    async def finish(self) -> None:
+        try:
+            await self.run()
+        finally:
+            self.end()
+
+    def _is_busy(self) -> bool:
+        queued = any(persona._queue for persona in this_thread().personas)
+        return bool(queued or self._here.unfinished or (self._leaving and collectives.unfinished()))
+
+    def _counts(self) -> NDArray[np.int64]:
+        here = self._here
+        return np.array([*_calls(here), self._is_busy(), here.rpc_server.running], np.int64)
+
+    async def _sum(self) -> list[int]:
+        if self._agreed is None:
+            await self._earlier
+            self._agreed = collectives.agree(self._name, self._counts(), aside=not self._leaving)
+        if self._leaving:
+            await _wait_for_the_others(self._here, self._agreed)
+        totals: list[int] = (await self._agreed).tolist()
+        self._agreed = None
         return totals
 
-    with here.lock:
-        here.when_flushed(here.unfinished, lambda: None)  # Sends what an epoch holds.
-    last: list[int] = []
-    changed = trio.current_time()
-    warned = False
-    while True:
-        # Not for ever: a rank that is stuck must still take part, for that to be noticed.
-        with trio.move_on_after(_LONGEST_PAUSE):
-            await until(lambda: not busy())
-        totals = await count()
-        begun, ended, active, handlers = totals
-        if begun == ended and not active:
-            # This may be the last round, and a rank that is through it may start the next phase.
-            with here.rpc_server.closed():
-                if await count() == totals:
+    async def run(self) -> None:
+        """If it is cancelled, another call goes on from there."""
+        while True:
+            if _is_balanced(self._last):
+                # This may be the last round, and a rank that is through it may start the next
+                # phase.
+                with self._here.rpc_server.closed():
+                    totals = await self._sum()
+                if totals == self._last:
                     return
-            continue
-        if totals != last:
-            changed = trio.current_time()
-        unchanged = trio.current_time() - changed
+                self._last = []
+            else:
+                totals = await self._sum()
+                standing, self._last = totals == self._last, totals
+                if not _is_balanced(totals):
+                    await self._pause(standing)
+            if not _is_balanced(self._last):
+                # Not for ever: a rank that is stuck must still take part, for that to be noticed.
+                with trio.move_on_after(_LONGEST_PAUSE):
+                    await until(lambda: not self._is_busy())
+
+    async def _pause(self, standing: bool) -> None:
+        here, (begun, ended, active, handlers) = self._here, self._last
+        if not standing:
+            self._changed = monotonic()
+            return
+        unchanged = monotonic() - self._changed
         still = 0.0 if handlers or active else unchanged
-        if leaving and still > _GRACE:
+        if self._leaving and still > _GRACE:
             here.registry.abandon()
-        if still > _SUSPICIOUS and here.rank == 0 and not warned:
-            warned = True
+        if still > _SUSPICIOUS and here.rank == 0 and not self._warned:
+            self._warned = True
             warnings.warn(
-                f"{name} has waited {still:.0f} s for {begun - ended} RPCs whose handlers returned "
-                "a future that is not ready, or that name something not yet constructed",
+                f"{self._name} has waited {still:.0f} s for {begun - ended} RPCs whose handlers "
+                "returned a future that is not ready, or that name something not yet constructed",
                 RuntimeWarning,
                 stacklevel=1,
             )
-        if totals == last:
-            async with background_progress():
-                await trio.sleep(min(unchanged / 4, _LONGEST_PAUSE))
-        last = totals
+        async with background_progress():
+            await trio.sleep(min(unchanged / 4, _LONGEST_PAUSE))
+
+
+def _is_balanced(totals: list[int]) -> bool:
+    return bool(totals) and totals[0] == totals[1] and not totals[2]

@@ -66,3 +66,17 @@ async def test_an_rpc_sent_after_quiesce_runs_after_it_has_returned_on_the_targe
 async def test_a_handler_cannot_quiesce():
     with pytest.raises(pgas.ProgressError, match="a handler cannot call it"):
         await pgas.rpc(right(), pgas.quiesce)
+
+
+@everywhere
+async def test_cancelling_quiesce_stops_the_wait_only():
+    gate = pgas.DistObject(pgas.Promise())
+    held = pgas.rpc(right(), lambda gate: gate.value.get_future(), gate)
+    for seconds in (0, 0.002 * pgas.rank_me()):
+        with trio.move_on_after(seconds) as scope:
+            await pgas.quiesce()
+        assert scope.cancelled_caught
+        assert await pgas.reduce_all(1) == pgas.rank_n()
+    gate.value.finalize()
+    await pgas.quiesce()
+    assert held.ready()

@@ -21,12 +21,19 @@ from .values import Array
 _SUM = Fold(np.add, np.dtype(np.int64))
 
 
-def agree(name: str, counts: Array) -> Future[Any]:
-    """The sum of `counts` over the world, once this rank's earlier world collectives are over."""
-    group = starting.enter(name, None)
+def agree(name: str, counts: Array, *, aside: bool = False) -> Future[Any]:
+    """The sum of `counts` over the world, once this rank's earlier world collectives are over.
+
+    One made `aside` is in a sequence of its own, so the program's collectives may go on meanwhile.
+    """
     engine = this_engine(name)
+    group = engine.world if aside else starting.enter(name, None)
+    if aside:
+        twin = group.id + 1
+        nowhere = [None] * group.size
+        group = engine.groups.get(twin) or engine.new_group(twin, group.name, group.ranks, nowhere)
     c = _Agreement()
-    terms = Terms(LEAVING if engine.detector.leaving else name)
+    terms = Terms(LEAVING if engine.detector.leaving and not aside else name)
     c.set_up(group, Call(group, terms, (*group.plan.reduce_all(commutes=True), (RUN, 0, None))))
     c.call.fold = _SUM
     with engine.here.lock:

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import select
 import socket
-import struct
-import time
 from collections.abc import Callable
 
-_libc = ctypes.CDLL(None, use_errno=True)
+from pgas_transports import timerfd
 
 
 class Watcher:
@@ -47,12 +44,10 @@ class Watcher:
 
 
 class Alarm:
-    """A timerfd, so that polls need not read the clock. `os` has one only from Python 3.13."""
+    """A timerfd, so that polls need not read the clock."""
 
     def __init__(self, watcher: Watcher, ring: Callable[[], None]) -> None:
-        self._fd: int = _libc.timerfd_create(time.CLOCK_MONOTONIC, os.O_NONBLOCK | os.O_CLOEXEC)
-        if self._fd < 0:
-            raise OSError(code := ctypes.get_errno(), os.strerror(code))
+        self._fd = timerfd.create()
         self._ring = ring
         self._is_set = False
         watcher.epoll.register(self._fd, select.EPOLLIN)
@@ -62,8 +57,7 @@ class Alarm:
         """Ring once, in the first poll after `seconds`, unless the alarm is set already."""
         if not self._is_set:
             self._is_set = True
-            itimerspec = struct.pack("4l", 0, 0, *divmod(int(seconds * 1e9), 10**9))
-            _libc.timerfd_settime(self._fd, 0, itimerspec, None)
+            timerfd.start(self._fd, seconds)
 
     def _expired(self, events: int) -> None:
         os.read(self._fd, 8)
