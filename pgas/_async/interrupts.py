@@ -7,22 +7,18 @@ hold the interrupt until a checkpoint, which a loop of puts need never reach.
 from __future__ import annotations
 
 import _thread
-import os
 import signal
+import sys
 import threading
 from collections.abc import Callable
 from time import monotonic
 from types import FrameType
 from typing import Any
 
-import outcome
-import trio
-
 from .._frames import LIBRARY
 from . import job
 from .persona import this_thread
 
-_TRIO = tuple(os.path.dirname(package.__file__ or "") + os.sep for package in (trio, outcome))
 _LONGEST_HOLD = 1.0
 _BETWEEN_STEPS = frozenset({"block", "sleep"})
 """The library's functions that only wait, and so may be interrupted anywhere."""
@@ -63,11 +59,15 @@ class InterruptGuard:
 
 
 def _is_in_a_step(frame: FrameType | None) -> bool:
-    while frame is not None and frame.f_code.co_filename.startswith("<attrs"):
-        frame = frame.f_back  # Generated methods, such as trio's and outcome's, have no file.
+    while frame is not None and _package_of(frame) in sys.stdlib_module_names:
+        frame = frame.f_back  # It works for whoever called it.
     if frame is None:
         return False
-    code = frame.f_code
-    if code.co_filename.startswith(_TRIO):  # Outside a callback, trio looks after itself.
+    if _package_of(frame) in ("trio", "outcome"):  # Outside a callback, trio looks after itself.
         return this_thread().in_callback
+    code = frame.f_code
     return code.co_filename.startswith(LIBRARY) and code.co_name not in _BETWEEN_STEPS
+
+
+def _package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
