@@ -33,8 +33,8 @@ ATOMICS += [f"fetch_{name}" for name in UPDATES]
 NOTIFICATIONS = "as_future as_eager_future as_promise as_eager_promise as_lpc"
 NOTIFICATIONS += " as_defer_future as_defer_promise"
 MEMBERS = {
-    "GlobalPtr": "where is_local is_null null dtype count local cast reshape",
-    "GlobalView": "where is_local dtype shape size local T reshape",
+    "GlobalPtr": "where is_local is_null null dtype count local cast reshape pack unpack PACKED",
+    "GlobalView": "where is_local dtype shape size local T reshape ndim nbytes transpose",
     "Future": "ready result wait then catch",
     "Promise": "dependencies require_anonymous fulfill_anonymous fulfill_result fail get_future"
     " finalize",
@@ -49,10 +49,10 @@ SIGNATURES = {
     "rput": "src dest cx",
     "rget": "src out cx",
     "copy": "src dest count cx",
-    "rput_regular": "src dests run_length cx",
-    "rget_regular": "srcs run_length out cx",
-    "rput_irregular": "src dests lengths cx",
-    "rget_irregular": "srcs lengths out cx",
+    "rput_regular": "src dests run_length starts cx",
+    "rget_regular": "srcs run_length starts out cx",
+    "rput_irregular": "src dests lengths starts cx",
+    "rget_irregular": "srcs lengths starts out cx",
     "rpc": "rank fn args team cx",
     "rpc_ff": "rank fn args team cx",
     "progress": "level",

@@ -1,6 +1,7 @@
 """Allocating and freeing in this rank's shared heap."""
 
-from typing import Any, SupportsIndex
+import math
+from typing import Any, SupportsIndex, overload
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -9,23 +10,30 @@ from pgas._errors import SharedHeapError, no_job
 from pgas._memory import space
 from pgas._memory.allocator import Allocator
 from pgas._memory.elements import element_count, element_type
-from pgas._memory.pointer import GlobalPtr, make_pointer
+from pgas._memory.pointer import GlobalPtr, GlobalView, make_pointer
 from pgas._memory.sizing import RESERVED
 from pgas._settings import format_size
 
 
-def new_array(count: SupportsIndex, dtype: DTypeLike = np.float64) -> GlobalPtr:
+@overload
+def new_array(count: SupportsIndex, dtype: DTypeLike = np.float64) -> GlobalPtr: ...
+@overload
+def new_array(count: tuple[SupportsIndex, ...], dtype: DTypeLike = np.float64) -> GlobalView: ...
+def new_array(
+    count: SupportsIndex | tuple[SupportsIndex, ...], dtype: DTypeLike = np.float64
+) -> GlobalPtr | GlobalView:
     """Allocates `count` zeroed elements in this rank's shared heap; gives a pointer to the first.
 
-    It is not collective. `dtype` is any fixed-size type without Python objects. Raises
-    `SharedHeapError` if the heap's cap is reached.
+    With a tuple as `count`, it gives a view of that shape. It is not collective. `dtype` is any
+    fixed-size type without Python objects. Raises `SharedHeapError` if the heap's cap is reached.
     """
     here = _open_space("new_array")
-    if isinstance(count, (tuple, list)):
-        raise TypeError(
-            f"new_array takes a number of elements, not the shape {count}; "
-            "allocate that many, then use p.reshape(*shape)"
-        )
+    if isinstance(count, tuple):
+        shape = tuple(element_count("new_array", "length", length) for length in count)
+        np.empty(shape, [])  # numpy refuses an impossible shape, before there is anything to leak.
+        return new_array(math.prod(shape), dtype).reshape(shape)
+    if isinstance(count, list):
+        raise TypeError(f"new_array takes a count, or a tuple as a shape, not the list {count}")
     count = element_count("new_array", "count", count)
     element = element_type("new_array", dtype)
     nbytes = count * element.itemsize
@@ -39,13 +47,16 @@ def new_array(count: SupportsIndex, dtype: DTypeLike = np.float64) -> GlobalPtr:
     return make_pointer(here.own, allocation[0], element, allocation)
 
 
-def delete(p: GlobalPtr) -> None:
+def delete(p: GlobalPtr | GlobalView) -> None:
     """Frees the allocation that `new_array` returned as `p`. Only its owner may.
 
-    Pointers and arrays that still refer to it then read unspecified values.
+    Pointers and arrays that still refer to it then read unspecified values, and may write into a
+    later allocation.
     """
-    if not isinstance(p, GlobalPtr):
-        raise TypeError(f"delete needs the GlobalPtr that new_array gave, not {type(p).__name__}")
+    if not isinstance(p, (GlobalPtr, GlobalView)):
+        raise TypeError(
+            f"delete needs the GlobalPtr or GlobalView that new_array gave, not {type(p).__name__}"
+        )
     here = _open_space("delete")
     region = p._region
     if not region.live:
@@ -56,6 +67,13 @@ def delete(p: GlobalPtr) -> None:
         raise ValueError(
             f"rank {here.rank} cannot delete an allocation of rank {region.rank}; "
             f"ask its owner, with pgas.rpc({region.rank}, pgas.delete, p)"
+        )
+    if isinstance(p, GlobalView) and not (
+        p._contiguous and (p._offset, p._offset + p.nbytes) == p._allocation[:2]
+    ):
+        raise TypeError(
+            f"delete was given {p!r}, which is not its whole allocation, in order; "
+            "pass the GlobalPtr or GlobalView that new_array gave"
         )
     if p._offset != p._allocation[0]:
         raise ValueError(

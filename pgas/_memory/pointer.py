@@ -19,7 +19,7 @@ from pgas_transports.copy_engine.layout import Layout, Span, Strided
 
 from .._async.job import current
 from .._raw.classes import publish
-from . import fields, selection
+from . import fields, packing, selection
 from .allocator import Allocation
 from .elements import element_type
 from .region import Region
@@ -82,6 +82,7 @@ class GlobalPtr(_Global):
 
     _count: int
     _from_index: bool  # whether numpy would have given the element itself
+    PACKED = packing.PACKED
     null = typing.cast("GlobalPtr", None)  # Set below. Cython would take an annotation for a field.
 
     @property
@@ -107,6 +108,17 @@ class GlobalPtr(_Global):
     def reshape(self, *shape: SupportsIndex | Sequence[SupportsIndex]) -> GlobalView:
         """A view of all `count` elements with this shape, in C order. One length may be -1."""
         return _reshape(self, self._count, shape)
+
+    def pack(self) -> np.void:
+        """The pointer and its bounds, but not its type, as one element of `GlobalPtr.PACKED`."""
+        region = self._region
+        return packing.pack(region.job, region.rank, region.key, self._offset, self._allocation)
+
+    @staticmethod
+    def unpack(x: Any, dtype: DTypeLike) -> GlobalPtr:
+        """The pointer to `dtype` that `pack()` made `x` of. Zeros give the null pointer."""
+        job, rank, key, offset, allocation = packing.unpack(x)
+        return _load(job, rank, key, offset, element_type("unpack", dtype), allocation)
 
     def __add__(self, k: SupportsIndex) -> GlobalPtr:
         if type(k) is not int:
@@ -244,9 +256,24 @@ class GlobalView(_Global):
         return self._size
 
     @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self._shape)
+
+    @property
+    def nbytes(self) -> int:
+        """The number of elements times the size of one."""
+        return self._size * raw.itemsize(self._dtype)
+
+    @property
     def T(self) -> GlobalView:
         """The same elements with the axes reversed."""
         return make_view(self, self._offset, self._shape[::-1], self._sliced(".T")[::-1], None)
+
+    def transpose(self, *axes: SupportsIndex | Sequence[SupportsIndex] | None) -> GlobalView:
+        """The same elements with the axes in this order, or else reversed."""
+        shape, strides = _transposed(self._shape, self._sliced("transpose"), axes)
+        return make_view(self, self._offset, shape, strides, None)
 
     def local(self) -> NDArray[Any]:
         """The elements as a writable array, without a copy. Needs `is_local()`."""
@@ -406,6 +433,12 @@ def _field(base: _Global, shape: Shape, strides: Shape, name: str) -> GlobalView
     retyped = make_pointer(base._region, base._offset, dtype, base._allocation)
     strides += _c_strides(field.shape, dtype.itemsize)
     return make_view(retyped, base._offset + within, shape + field.shape, strides, None)
+
+
+def _transposed(shape: Shape, strides: Shape, axes: tuple[Any, ...]) -> tuple[Shape, Shape]:
+    # The length of each axis of this array is its number.
+    order = np.empty(range(len(shape)), _NOTHING).transpose(*axes).shape
+    return tuple([shape[axis] for axis in order]), tuple([strides[axis] for axis in order])
 
 
 def _reshape(base: _Global, size: int, request: tuple[Any, ...]) -> GlobalView:

@@ -25,49 +25,62 @@ from . import rma, staging
 
 Out = TypeVar("Out")
 Starts = Iterable[GlobalPtr] | GlobalView | GlobalPtr
+Offsets = ArrayLike | None
 StartsOrViews = Starts | Iterable[GlobalView]
 
 
 @overload
-def rput_regular(src: Any, dests: Starts, run_length: int, *, cx: None = None) -> Future[None]: ...
+def rput_regular(
+    src: Any, dests: Starts, run_length: int, *, starts: Offsets = None, cx: None = None
+) -> Future[None]: ...
 @overload
-def rput_regular(src: Any, dests: Starts, run_length: int, *, cx: Completions) -> Any: ...
+def rput_regular(
+    src: Any, dests: Starts, run_length: int, *, starts: Offsets = None, cx: Completions
+) -> Any: ...
 def rput_regular(
     src: Any,
     dests: Starts,
     run_length: int,
     *,
+    starts: Offsets = None,
     cx: Completions | None = None,
 ) -> Any:
     """Store `run_length` elements at each start in `dests`: pointers on one rank, or `p[indices]`.
 
+    With `starts`, `dests` is one pointer, and the runs start at those offsets from it.
     `src` is one array or a list of arrays, with as many elements in all.
     """
     call = "rput_regular"
-    return _put(engine.opened(call), call, src, regular(call, dests, run_length), cx)
+    return _put(engine.opened(call), call, src, regular(call, dests, run_length, starts), cx)
 
 
 @overload
 def rget_regular(
-    srcs: Starts, run_length: int, *, out: None = None, cx: None = None
+    srcs: Starts, run_length: int, *, starts: Offsets = None, out: None = None, cx: None = None
 ) -> Future[NDArray[Any]]: ...
 @overload
-def rget_regular(srcs: Starts, run_length: int, *, out: Out, cx: None = None) -> Future[Out]: ...
+def rget_regular(
+    srcs: Starts, run_length: int, *, starts: Offsets = None, out: Out, cx: None = None
+) -> Future[Out]: ...
 @overload
-def rget_regular(srcs: Starts, run_length: int, *, out: Any = None, cx: Completions) -> Any: ...
+def rget_regular(
+    srcs: Starts, run_length: int, *, starts: Offsets = None, out: Any = None, cx: Completions
+) -> Any: ...
 def rget_regular(
     srcs: Starts,
     run_length: int,
     *,
+    starts: Offsets = None,
     out: Any = None,
     cx: Completions | None = None,
 ) -> Any:
     """Load `run_length` elements from each start in `srcs`: pointers on one rank, or `p[indices]`.
 
+    With `starts`, `srcs` is one pointer, and the runs start at those offsets from it.
     The value is a new flat array, or `out`: one array or a list of arrays.
     """
     call = "rget_regular"
-    return _get(engine.opened(call), call, regular(call, srcs, run_length), out, cx)
+    return _get(engine.opened(call), call, regular(call, srcs, run_length, starts), out, cx)
 
 
 @overload
@@ -76,6 +89,7 @@ def rput_irregular(
     dests: StartsOrViews,
     lengths: ArrayLike | None = None,
     *,
+    starts: Offsets = None,
     cx: None = None,
 ) -> Future[None]: ...
 @overload
@@ -84,6 +98,7 @@ def rput_irregular(
     dests: StartsOrViews,
     lengths: ArrayLike | None = None,
     *,
+    starts: Offsets = None,
     cx: Completions,
 ) -> Any: ...
 def rput_irregular(
@@ -91,14 +106,16 @@ def rput_irregular(
     dests: StartsOrViews,
     lengths: ArrayLike | None = None,
     *,
+    starts: Offsets = None,
     cx: Completions | None = None,
 ) -> Any:
     """Store `lengths[i]` elements at start `i`. Without `lengths`, `dests` is a sequence of views.
 
+    With `starts`, `dests` is one pointer, and the runs start at those offsets from it.
     `src` is one array or a list of arrays, with as many elements in all.
     """
     call = "rput_irregular"
-    return _put(engine.opened(call), call, src, irregular(call, dests, lengths), cx)
+    return _put(engine.opened(call), call, src, irregular(call, dests, lengths, starts), cx)
 
 
 @overload
@@ -106,6 +123,7 @@ def rget_irregular(
     srcs: StartsOrViews,
     lengths: ArrayLike | None = None,
     *,
+    starts: Offsets = None,
     out: None = None,
     cx: None = None,
 ) -> Future[NDArray[Any]]: ...
@@ -114,6 +132,7 @@ def rget_irregular(
     srcs: StartsOrViews,
     lengths: ArrayLike | None = None,
     *,
+    starts: Offsets = None,
     out: Out,
     cx: None = None,
 ) -> Future[Out]: ...
@@ -122,6 +141,7 @@ def rget_irregular(
     srcs: StartsOrViews,
     lengths: ArrayLike | None = None,
     *,
+    starts: Offsets = None,
     out: Any = None,
     cx: Completions,
 ) -> Any: ...
@@ -129,15 +149,17 @@ def rget_irregular(
     srcs: StartsOrViews,
     lengths: ArrayLike | None = None,
     *,
+    starts: Offsets = None,
     out: Any = None,
     cx: Completions | None = None,
 ) -> Any:
     """Load `lengths[i]` elements from start `i`. Without `lengths`, `srcs` is a sequence of views.
 
+    With `starts`, `srcs` is one pointer, and the runs start at those offsets from it.
     The value is a new flat array, or `out`: one array or a list of arrays.
     """
     call = "rget_irregular"
-    return _get(engine.opened(call), call, irregular(call, srcs, lengths), out, cx)
+    return _get(engine.opened(call), call, irregular(call, srcs, lengths, starts), out, cx)
 
 
 def _put(here: Engine, call: str, src: Any, at: RunsAt, cx: Completions | None) -> Any:

@@ -92,7 +92,8 @@ def test_a_full_heap_gives_the_request_the_use_the_cap_and_the_flag(here):
     [
         ((-1,), ValueError, "count of 0 or more, not -1"),
         ((2.0,), TypeError, "integer count, not 2.0"),
-        (((2, 3),), TypeError, r"not the shape \(2, 3\).*reshape"),
+        (([2, 3],), TypeError, r"a tuple as a shape, not the list \[2, 3\]"),
+        (((-2, -3),), ValueError, "length of 0 or more, not -2"),
         ((1, object), TypeError, "dtype object"),
         ((1, [("a", object)]), TypeError, "one process's objects"),
         ((1, str), TypeError, "needs a length"),
@@ -121,7 +122,8 @@ def test_delete_takes_only_what_new_array_gave_this_rank(here, remote):
         (GlobalPtr.null, NullPointerError, "delete was given a null pointer"),
         (remote, ValueError, "rank 0 cannot delete an allocation of rank 2"),
         (p + 8, ValueError, "64 bytes into its allocation"),
-        (p[:], TypeError, "not GlobalView"),
+        (p[1:], TypeError, "not its whole allocation"),
+        (p.local(), TypeError, "not ndarray"),
         (here.attach(np.zeros(2)), ValueError, "attached array"),
     ]:
         with pytest.raises(error, match=message):

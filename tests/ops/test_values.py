@@ -224,7 +224,7 @@ async def test_transfers_of_several_fields_touch_no_others():
 async def test_runs_of_several_fields_touch_no_others():
     model, out, names = records(6), records(3, 20), ["id", "x"]
     p = await array_on(right(), model)
-    await pgas.rput_irregular([(7, 0.5)] * 3, p[names][[0, 5]], [2, 1])
+    await pgas.rput_irregular([(7, 0.5)] * 3, p[names][0], [2, 1], starts=[0, 5])
     model[names][[0, 1, 5]] = (7, 0.5)
     assert np.array_equal(await contents(p), model)
     await pgas.rget_regular(p[names][[0, 1, 5]], 1, out=[out[names][:1], out[names][1:]])
