@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import socket
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Interface, IPv6Interface, ip_address, ip_interface, ip_network
-from struct import Struct
 
 from pgas_transports.interface import TransportError
 
@@ -14,15 +13,6 @@ Address = IPv4Interface | IPv6Interface
 
 # What container and VM managers call the bridges that lead only to guests of the same host.
 _HOST_ONLY = ("docker", "br-", "virbr", "lxcbr", "lxdbr", "podman", "cni", "vboxnet", "vmnet")
-
-_MESSAGE = Struct("IHHII")  # struct nlmsghdr
-_LINK = Struct("4x i I 4x")  # struct ifinfomsg: index, flags
-_ADDRESS = Struct("x B x B I")  # struct ifaddrmsg: prefix length, scope, index
-_ATTRIBUTE = Struct("HH")  # struct rtattr
-_NLMSG_ERROR, _NLMSG_DONE, _RTM_GETLINK, _RTM_GETADDR = 2, 3, 18, 22
-_REQUEST_DUMP = 0x301
-_IFLA_IFNAME, _IFA_ADDRESS, _IFA_LOCAL = 3, 1, 2
-_IFF_UP, _IFF_LOWER_UP = 0x1, 0x10000
 
 
 @dataclass(frozen=True)
@@ -39,45 +29,19 @@ class Interface:
 
 def interfaces() -> list[Interface]:
     """This host's addresses, but for IPv6 link-local ones, which mean nothing to another host."""
-    links = {}
-    for (index, flags), attributes in _dump(_RTM_GETLINK, _LINK):
-        if flags & _IFF_UP:
-            name = attributes[_IFLA_IFNAME].rstrip(b"\0").decode(errors="replace")
-            links[index] = name, bool(flags & _IFF_LOWER_UP)
-    found = []
-    for (prefix, _, index), attributes in _dump(_RTM_GETADDR, _ADDRESS):
-        ip = ip_address(attributes.get(_IFA_LOCAL) or attributes[_IFA_ADDRESS])
-        if index in links and not (ip.version == 6 and ip.is_link_local):
-            name, has_carrier = links[index]
-            found.append(Interface(name, ip_interface(f"{ip}/{prefix}"), has_carrier))
+    import psutil  # Slow to import, and a job on one host never asks.
+
+    links, found = psutil.net_if_stats(), []
+    for label, entries in psutil.net_if_addrs().items():
+        name = label.partition(":")[0]  # An alias, such as eth0:1, has its interface's flags.
+        flags = links[name].flags.split(",") if name in links else []
+        for entry in entries:
+            if "up" in flags and entry.family in (socket.AF_INET, socket.AF_INET6):
+                ip = ip_address(entry.address)
+                prefix = int(ip_address(entry.netmask or 0)).bit_count()
+                if not (ip.version == 6 and ip.is_link_local):
+                    found.append(Interface(name, ip_interface((ip, prefix)), "running" in flags))
     return found
-
-
-def _dump(request: int, header: Struct) -> Iterator[tuple[tuple[int, ...], dict[int, bytes]]]:
-    """The fixed fields and the attributes of each entry in one of the kernel's rtnetlink tables."""
-    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as sock:
-        size = _MESSAGE.size + header.size
-        sock.send(_MESSAGE.pack(size, request, _REQUEST_DUMP, 0, 0).ljust(size, b"\0"))
-        while True:
-            data, at = sock.recv(1 << 16), 0
-            while at < len(data):
-                length, kind, *_ = _MESSAGE.unpack_from(data, at)
-                if kind in (_NLMSG_DONE, _NLMSG_ERROR):
-                    return
-                entry = data[at + _MESSAGE.size : at + length]
-                yield header.unpack_from(entry), dict(_attributes(entry[header.size :]))
-                at += _aligned(length)
-
-
-def _attributes(data: bytes) -> Iterator[tuple[int, bytes]]:
-    while data:
-        length, kind = _ATTRIBUTE.unpack_from(data)
-        yield kind, data[_ATTRIBUTE.size : length]
-        data = data[_aligned(length) :]
-
-
-def _aligned(length: int) -> int:
-    return (length + 3) & ~3
 
 
 def to_publish(present: Sequence[Interface], choice: str | None) -> list[Address]:
