@@ -305,9 +305,7 @@ class DistArray(Selected):
         asked = notifier.checked("exchange_halo", cx, completions.REMOTE)
         completion = notifier.completion_for("exchange_halo", asked, notifier.NO_RESULT)
         plan = self._exchanger.plan(bool(corners), None)
-        result = completion._begin()
-        self._exchanger.start(plan, completion)
-        return result
+        return self._exchanger.start(plan, asked, completion)
 
     async def reduce_halo(self, op: Op = operator.add) -> None:
         """Collective. Folds each halo cell into the cell that it mirrors, and leaves the halos."""
@@ -316,9 +314,8 @@ class DistArray(Selected):
         fold, nothing = reduction.ufunc_of(call, op), np.empty(0, self.dtype)
         fold(nothing, nothing, out=nothing)  # Refuses a type that it cannot keep.
         done = future.pending(blocks.team._group.here.master, "reduce_halo")
-        done._begin()
-        self._exchanger.start(self._exchanger.plan(True, fold), done)
-        await done
+        plan = self._exchanger.plan(True, fold)
+        await self._exchanger.start(plan, notifier.checked(call, None), done)
 
     def _send_cells(self, neighbour: int, name: str, cells: list[Array]) -> None:
         rpc_ff(

@@ -9,10 +9,13 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from .._async import job
+from .._async.completions import Completions
 from .._async.future import Completion
 from .._async.progress import until
 from .._errors import CollectiveMismatch
@@ -56,7 +59,7 @@ class Plan:
 
     def __init__(self, blocks: Blocks, name: str, corners: bool, fold: np.ufunc | None) -> None:
         self.name, self.fold = name, fold
-        parts, me, padded = blocks.parts, blocks.me, blocks.own_padded.local()
+        parts, me, padded = blocks.parts, blocks.me, np.asarray(blocks.own_padded.local())
         halos: dict[int, list[Array]] = defaultdict(list)
         edges: dict[int, list[Array]] = defaultdict(list)
         for owner, halo, _ in _halo_boxes(parts, me, corners):
@@ -85,11 +88,18 @@ class Exchanger:
             plan = self._plans[corners, fold] = Plan(self._blocks, name, corners, fold)
         return plan
 
-    def start(self, plan: Plan, completion: Completion) -> None:
+    def start(self, plan: Plan, cx: Completions, completion: Completion) -> Any:
+        """Returns what the user's call returns."""
+        result = completion._begin()
+        observer = job.current().observer
+        if observer is not None:
+            reads, writes = (chain(*cells.values()) for cells in (plan.sent, plan.received))
+            result = observer.lent(completion._call, cx, result, reads, writes)
         self.rounds.append((plan, completion))
         if len(self.rounds) == 1:
             self._open(plan)
             self._advance(True)
+        return result
 
     async def finished(self) -> None:
         if self.rounds:

@@ -14,7 +14,7 @@ import numpy as np
 from pgas_transports import raw
 from pgas_transports.atomics import Op
 
-from .._async import notifier
+from .._async import notifier, passes
 from .._async.future import Completion
 from .._async.notifier import NO_RESULT, RESULT
 from .._comm import engine, initiator
@@ -147,6 +147,8 @@ def copy(src: Any, dest: Any, count: Any, cx: Any) -> Any:
     gets, finish = _gets("copy", src, staged, staged)
     if dest.pieces.targets:
         Joint(staging, finish).start(here, gets, notifier.checked("copy", None))
+        if here.observer is not None and here.observer.checks:  # It cannot relay a put.
+            passes.block(staging.has_ended)
     if staging.is_full or not dest.pieces.targets:
         return put("copy", staged, dest, cx)
     # The puts are issued now, so that fences and flushes count them.
@@ -182,6 +184,9 @@ class _Staging(Completion):
         self._error: BaseException | None = None
         self.is_full = False
 
+    def has_ended(self) -> bool:
+        return self.is_full or self._error is not None
+
     def _begin(self) -> None:
         pass
 
@@ -201,6 +206,6 @@ class _Staging(Completion):
                     put.source = filled.source
             except TypeError as error:  # Bytes beyond ASCII, for a string.
                 self._error = error
-        if self.is_full or self._error is not None:
+        if self.has_ended():
             for put in puts:
                 put.resume(self._error)

@@ -27,6 +27,8 @@ _ANSWER_SIZE = wire.ANSWER.size
 
 def start(engine: Engine, transfer: Transfer, cx: Completions, completion: Completion) -> Any:
     """The one way in for every put, get and atomic. Returns what the user's call returns."""
+    if engine.observer is not None and engine.observer.checks:
+        return engine.observer.transfer(cx, completion, transfer)
     _prepare(engine, transfer, cx, completion)
     if transfer.region.memory is not None and transfer.endpoint.is_clear():
         memory = transfer.region.memory
@@ -86,6 +88,8 @@ def start_copy(engine: Engine, get: Get, put: Put, cx: Completions, completion: 
 
     Both are issued now, so that fences and flushes at either rank count this copy.
     """
+    if engine.observer is not None and engine.observer.checks:
+        return engine.observer.transfer(cx, completion, get, put)
     relay = _Relay(put)
     _prepare(engine, put, cx, completion)
     _prepare(engine, get, notifier.checked("copy", None), relay)

@@ -6,6 +6,7 @@ from typing import Any, SupportsIndex, overload
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from pgas._async.job import current
 from pgas._errors import SharedHeapError, no_job
 from pgas._memory import space
 from pgas._memory.allocator import Allocator
@@ -44,7 +45,11 @@ def new_array(
             f"heap of rank {here.rank}: {_usage(here.allocator, nbytes)}; delete arrays that are "
             "no longer needed, or raise the cap with --heap-size (PGAS_HEAP_SIZE)"
         )
-    return make_pointer(here.own, allocation[0], element, allocation)
+    pointer = make_pointer(here.own, allocation[0], element, allocation)
+    observer = current().observer
+    if observer is not None:
+        observer.allocated(pointer)
+    return pointer
 
 
 def delete(p: GlobalPtr | GlobalView) -> None:
@@ -82,6 +87,9 @@ def delete(p: GlobalPtr | GlobalView) -> None:
         )
     if not here.allocator.free(p._allocation):
         raise ValueError(f"delete was given {p!r}, which is already deleted")
+    observer = current().observer
+    if observer is not None:
+        observer.freed(p)
 
 
 def to_global_ptr(array: NDArray[Any]) -> GlobalPtr:

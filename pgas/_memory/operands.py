@@ -31,8 +31,11 @@ def check_target(call: str, target: object) -> None:
     named = target
     if not named._region.live:
         raise named._region.refusal(call)
-    if job.current().space is None:
+    here = job.current()
+    if here.space is None:
         raise no_job(call)
+    if here.observer is not None:
+        here.observer.named(target)
 
 
 def span(call: str, ptr: GlobalPtr, count: int) -> Span:

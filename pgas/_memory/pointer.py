@@ -96,7 +96,9 @@ class GlobalPtr(_Global):
 
     def local(self) -> NDArray[Any]:
         """The `count` elements as a writable array, without a copy. Needs `is_local()`."""
-        return raw.view(_memory(self._region), self._offset, self._count, None, self._dtype)
+        array = raw.view(_memory(self._region), self._offset, self._count, None, self._dtype)
+        observer = current().observer
+        return array if observer is None else observer.local(self, array)
 
     def cast(self, dtype: DTypeLike) -> GlobalPtr:
         """The same address with another element type. The null pointer stays as it is."""
@@ -278,7 +280,9 @@ class GlobalView(_Global):
     def local(self) -> NDArray[Any]:
         """The elements as a writable array, without a copy. Needs `is_local()`."""
         strides = self._sliced("local()")
-        return raw.view(_memory(self._region), self._offset, self._shape, strides, self._dtype)
+        array = raw.view(_memory(self._region), self._offset, self._shape, strides, self._dtype)
+        observer = current().observer
+        return array if observer is None else observer.local(self, array)
 
     def reshape(self, *shape: SupportsIndex | Sequence[SupportsIndex]) -> GlobalView:
         """The same elements, which must be consecutive in memory, with another shape."""

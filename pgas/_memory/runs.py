@@ -94,7 +94,11 @@ def source(call: str, src: Any, dtype: np.dtype[Any], size: int) -> NDArray[Any]
         return array
     arrays = [operands.source(call, part, dtype) for part in src]
     check_totals(call, sum([raw.size(array) for array in arrays]), size)
-    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis=None, dtype=dtype)
+    joined = arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis=None, dtype=dtype)
+    observer = job.current().observer
+    if observer is not None:
+        observer.copied(joined, arrays)
+    return joined
 
 
 def destinations(call: str, out: Any, dtype: np.dtype[Any], size: int) -> list[NDArray[Any]]:

@@ -184,6 +184,7 @@ def _copy(here: Engine, src: Global, dest: Global, count: SupportsIndex | None, 
     memory = get.region.memory
     in_place = (
         alike
+        and (here.observer is None or not here.observer.checks)
         and (raw.is_number(get.dtype) or not staging.selects_fields(get, put))
         and memory is not None
         and put.region.memory is not None

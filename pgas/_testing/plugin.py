@@ -29,6 +29,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--spmd-transport", metavar="NAME", help="run every spmd test on that transport"
     )
+    group.addoption(
+        "--spmd-check",
+        action="store_const",
+        const=True,
+        help="run every spmd test under the race checker",
+    )
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -48,7 +54,11 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         from .marker import cases_of
 
         option = metafunc.config.option
-        given = {"ranks": option.spmd_ranks, "transports": option.spmd_transport}
+        given = {
+            "ranks": option.spmd_ranks,
+            "transports": option.spmd_transport,
+            "check": option.spmd_check,
+        }
         overrides = {name: value for name, value in given.items() if value is not None}
         metafunc.fixturenames.append(_CASE)
         metafunc.parametrize(_CASE, cases_of(marker, metafunc.function, overrides))

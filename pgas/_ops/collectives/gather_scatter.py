@@ -54,6 +54,8 @@ class Movement(Collective):
         """For each item, the array in which it has yet to land, or `None`."""
 
     def give(self, index: int, value: Any, cx: Completions) -> None:
+        if self.group.here.observer is not None:
+            value = self.group.here.observer.given(self, value, None)
         # To wait for the peers, as a blocking source would have it, could deadlock.
         self.parts[index] = values.encode(self.call.name, value, self._own, index, not cx._blocking)
         if self._own and raw.is_array(value) and not cx._blocking and index in self._own:
@@ -62,11 +64,15 @@ class Movement(Collective):
     def deliver_into(self, out: Any, array: Any) -> None:
         """Have the one item end in `out`, which is `array`; with `None`, it is there already."""
         self._out, self._places = out, [array]
+        if self.group.here.observer is not None:
+            self.group.here.observer.given(self, None, array)
 
     def deliver_pieces(self, out: Any) -> None:
         """Have all items end in `out`: a list of arrays, or one array that they fill."""
         name, count = self.call.name, len(self.parts)
         self._out = out
+        if self.group.here.observer is not None:
+            self.group.here.observer.given(self, None, out)
         if not isinstance(out, (list, tuple)):
             self._whole = values.checked_out(name, out)
             if not raw.ndim(self._whole):

@@ -34,6 +34,8 @@ def reduction(
     group: Group, name: str, root: int | None, value: Any, op: Op, out: Any, cx: Completions
 ) -> Collective:
     """Check a reduction's arguments. Members whose terms are equal get the same algorithm."""
+    if group.here.observer is not None:
+        value = group.here.observer.given(name, value, out)
     call = group.latest.get(name)
     if call is None or not _is_for(call, root, value, op):
         value = _as_reduced(value, op)
@@ -219,7 +221,10 @@ def scattered(group: Group, items: list[Any], op: Op, out: Any, cx: Completions)
     c.set_up(group, call)
     c.expect(group.size, -1)
     for index in range(group.size):
-        item = _as_reduced(items[index], op)
+        item = items[index]
+        if group.here.observer is not None:
+            item = group.here.observer.given(c, item, None if index else out)
+        item = _as_reduced(item, op)
         c.give(index, item, cx)
         if index == group.me:
             c.fold_like(item, op, out)

@@ -150,6 +150,8 @@ def start(name: str, c: Collective, cx: Completions, yields: int) -> Any:
     result = completion._begin()
     if type(result) is Future:
         result = _watch_through(name, c, result)
+    if here.observer is not None:
+        result = here.observer.collective(c, cx, result)
     try:
         here.lock.acquire()
         collectives.start(c)
