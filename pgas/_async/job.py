@@ -33,7 +33,7 @@ class Job:
 
     def fail(self, error: BaseException) -> None:
         """End the job with `error`, unless it has failed or closed already."""
-        if self.open and self.failure is None:
+        if self.open and self.failure is None and not (interceptor and interceptor(error)):
             self._origin = error.__traceback__
             self.failure = error
             for hook in self.failure_hooks:
@@ -63,6 +63,9 @@ class Job:
 
 
 _current = Job()
+
+interceptor: Callable[[BaseException], bool] | None = None
+"""In a pool's rank: takes a failure in the job's place, or else returns false."""
 
 
 def current() -> Job:

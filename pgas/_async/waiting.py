@@ -78,8 +78,11 @@ class ProgressTask:
     async def _run(self) -> None:
         try:
             with self._scope:
-                while self._job.open:
-                    await self._step()
+                while self._job.open and self._job.failure is None:
+                    try:
+                        await self._step()
+                    except Exception as error:
+                        self._job.fail(error)  # A pool's job may outlive it.
         except trio.Cancelled:
             raise
         except BaseException as error:

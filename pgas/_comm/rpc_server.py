@@ -12,9 +12,10 @@ from functools import partial
 from types import CoroutineType
 from typing import Any
 
+from .._async import job
 from .._async.future import Future
 from .._async.persona import Persona
-from .._errors import RankFailed
+from .._errors import ProgressError, RankFailed
 from .._raw import buffers
 from . import outcomes, serialization, wire
 from .engine import Engine
@@ -53,6 +54,8 @@ class RpcServer:
         self._arrived: dict[tuple[int, int], Item] = {}
         self._probes: dict[int, object] = {}
         self._unstarted: deque[tuple[int, int, CoroutineType[Any, Any, Any]]] = deque()
+        self._promised: dict[int, tuple[Future[Any], int, int]] = {}
+        """By `id`: a future that a handler returned, and the peer and reply that await it."""
         self.gate: list[Item] | None = None
         self.finished = 0
         """How many calls without a reply have run to their end."""
@@ -202,7 +205,9 @@ class RpcServer:
             self._unstarted.append((peer, reply, result))
             self._start_task(self._await_handler)
         elif isinstance(result, Future):
-            result._when_ready(partial(self._on_future, peer, reply))
+            promised = result, peer, reply
+            self._promised[id(promised)] = promised
+            result._when_ready(partial(self._on_future, promised))
         else:
             self.conclude(peer, reply, result)
 
@@ -216,6 +221,10 @@ class RpcServer:
             result = await handler
         except Exception as error:
             self.conclude(peer, reply, None, error)
+        except BaseException as stop:
+            if job.interceptor is not None and self._engine.failure is None:  # The job goes on.
+                self.conclude(peer, reply, None, ProgressError(f"the handler got {stop!r}"))
+            raise
         else:
             self.follow(peer, reply, result)
         finally:
@@ -223,9 +232,16 @@ class RpcServer:
             if tracer:
                 tracer.end(span)
 
-    def _on_future(self, peer: int, reply: int, future: Future[Any]) -> None:
-        error = None if future._failure is None else future._failure.observe()
-        self.conclude(peer, reply, future._value, error)
+    def _on_future(self, promised: tuple[Future[Any], int, int], future: Future[Any]) -> None:
+        if self._promised.pop(id(promised), None):
+            error = None if future._failure is None else future._failure.observe()
+            self.conclude(promised[1], promised[2], future._value, error)
+
+    def abandon(self, error: BaseException) -> None:
+        """Fail the calls whose handlers returned a future that is still not ready."""
+        while self._promised:
+            _, peer, reply = self._promised.popitem()[1]
+            self.conclude(peer, reply, None, error)
 
     def conclude(
         self, peer: int, reply: int, value: Any, error: BaseException | None = None
@@ -238,7 +254,9 @@ class RpcServer:
         else:
             error.add_note(f"This was in a call from rank {peer} that has no future to receive it.")
             self._engine.fail(error)
-            raise error
+            if self._engine.failure is not None or not self._engine.open:
+                raise error
+            self.finished += 1  # A pool has taken the failure, and later calls must still run.
 
     def _reply(self, peer: int, reply: int, value: Any, error: BaseException | None) -> None:
         outcome = _RETURNED

@@ -92,7 +92,6 @@ class Dispatcher:
         self.ended: Future[None] = Future()
         self._flags, self._shipper = flags, shipper
         self._settings = _settings.load(flags)
-        self._grace: float = getattr(self._settings, "grace", 10.0)
         self._woken = self._finishing = self._leaving = self._serving = False
         self._aborted: BaseException | None = None
 
@@ -238,7 +237,7 @@ class Dispatcher:
             if now > self._give_up_at:
                 late = [rank for rank in range(self.size) if rank not in self._cards] or [0]
                 raise RankFailed(
-                    f"rank {late[0]} had not stopped {self._grace:g} s after the call "
+                    f"rank {late[0]} had not stopped {self._settings.grace:g} s after the call "
                     f"failed with {self._error!r}\n{self._supervisor.survey()}"
                 )
             if now >= self._next_signal:
@@ -395,6 +394,6 @@ class Dispatcher:
             future.set_exception(error) if error else future.set_result(values)
 
     def _stop_call(self, error: BaseException) -> None:
-        self._error, self._give_up_at = error, monotonic() + self._grace
+        self._error, self._give_up_at = error, monotonic() + self._settings.grace
         self._answers.clear()
         self._send_all(channel.RECOVER)

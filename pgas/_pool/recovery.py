@@ -41,8 +41,10 @@ async def recover(here: Engine, exchange: Exchange) -> None:
     await _release_locks(here, abandoned)
     await exchange(None)  # From here on, only handlers start anything.
     await _drain(here, exchange, abandoned)
-    await _destroy_incomplete(here, exchange)
+    everyone = await exchange(_Holdings(set(here.registry._live), here.registry._next))
+    _destroy_incomplete(here, everyone)
     await _drain(here, exchange, abandoned)
+    here.registry.resume([holdings.serials for holdings in everyone])
     await _renew_teams(here, exchange)
     gc.collect()  # Futures that only the traceback kept must not fail a later call.
     here.unobserved.clear()
@@ -97,11 +99,11 @@ def _abandon(here: Engine, error: Exception) -> None:
             array._exchanger.rounds.popleft()[1]._failed(error)
         array._exchanger._inboxes.clear()
     here.registry.abandon()
+    here.rpc_server.abandon(error)
 
 
-async def _destroy_incomplete(here: Engine, exchange: Exchange) -> None:
+def _destroy_incomplete(here: Engine, everyone: list[_Holdings]) -> None:
     registry = here.registry
-    everyone: list[_Holdings] = await exchange(_Holdings(set(registry._live), registry._next))
 
     def is_incomplete(name: Name, made: Any) -> bool:
         team = made if isinstance(made, Team) else getattr(made, "team", None) or made._team
@@ -124,7 +126,6 @@ async def _destroy_incomplete(here: Engine, exchange: Exchange) -> None:
             made._release()
         else:
             made.destroy()
-    registry.resume([holdings.serials for holdings in everyone])
 
 
 async def _renew_teams(here: Engine, exchange: Exchange) -> None:
@@ -139,6 +140,8 @@ async def _renew_teams(here: Engine, exchange: Exchange) -> None:
     with here.lock:
         for group in groups:
             old, posts = group.id, group.posts
+            if group is collectives.world and old + 1 in collectives.groups:  # That of `quiesce`.
+                posts += collectives.groups.pop(old + 1).posts
             own = [offsets[rank][old] for rank in group.ranks]
             # In place, since teams and what was made from them hold the group.
             Group.__init__(

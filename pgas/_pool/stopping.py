@@ -12,6 +12,7 @@ from typing import Any
 import trio
 from trio.lowlevel import disable_ki_protection
 
+from .._async import job
 from .._async.persona import this_thread
 from .._comm.engine import Engine
 from .._comm.rpc_server import in_async_handler
@@ -49,20 +50,11 @@ class Stopper:
     def installed(self, here: Engine, is_told: Callable[[], bool]) -> Iterator[None]:
         self._here, self._is_told = here, is_told
         self._token = trio.lowlevel.current_trio_token()
-        hooks = here.failure_hooks
-
-        def on_failure(error: BaseException) -> None:
-            if self._intercept(error):
-                here.failure = None
-            else:
-                for hook in hooks:
-                    hook(error)
-
-        here.failure_hooks = [on_failure]
+        job.interceptor = self._intercept
         try:
             yield
         finally:
-            here.failure_hooks = hooks
+            job.interceptor = None
 
     def begin(self, *, is_call: bool) -> None:
         """A call or task starts. A call answers for any failure since the last one."""

@@ -79,7 +79,9 @@ class Worker:
     async def serve(self) -> None:
         logging.root.addHandler(self._forwarder)
         try:
-            with self._stopper.installed(self._here, self._is_told_to_stop):
+            # What a task leaves unfinished still completes, since its persona stays held.
+            installed = self._stopper.installed(self._here, self._is_told_to_stop)
+            with installed, self._persona, self._here.master:
                 self._send(channel.READY)
                 while await self._serve_until_failure():
                     self._send(channel.READY)
@@ -217,7 +219,8 @@ class Worker:
         return channel.RAISED, [pickled, report.encode(errors="backslashreplace")]
 
     async def _settle(self) -> None:
-        await quiescence._settle(self._here, "the end of pool.run", leaving=False)
+        rounds = quiescence._Rounds(self._here, "the end of pool.run", leaving=False)
+        await rounds.finish()
 
     async def _next_task(self) -> bytes | None:
         """Run RPCs until there is a task; `None` if there is a message instead."""

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from ..._comm.wire import Payload
 from ..._errors import CollectiveMismatch
-from .collective import WORLD, Collective, Group, Message
+from .collective import Collective, Group, Message
 from .messages import BROKEN, DIFFERS, FORGOTTEN, HEADER, STALLED
 from .signatures import in_words
 
@@ -72,7 +72,7 @@ class MismatchDetector:
         """Dispute what others have started on one team, or on all, and this rank never will."""
         for group in [only] if only else list(self._engine.groups.values()):
             # On the world, leaving is itself a collective, and is compared like any other.
-            for number in sorted(group.early) if group.id != WORLD else ():
+            for number in sorted(group.early) if group is not self._engine.world else ():
                 message = group.early.pop(number, None)
                 while message is not None:
                     self.judge(group, number, message)
