@@ -10,6 +10,7 @@ _reserve_rank()  # Under mpiexec or srun, the program may start children before 
 _HOMES = {
     "_errors": (
         "CollectiveMismatch",
+        "DeadlockError",
         "EpochError",
         "NullPointerError",
         "PgasError",
@@ -87,6 +88,7 @@ if _typing.TYPE_CHECKING:
     from ._async.racing import as_completed as as_completed
     from ._async.racing import when_any as when_any
     from ._errors import CollectiveMismatch as CollectiveMismatch
+    from ._errors import DeadlockError as DeadlockError
     from ._errors import EpochError as EpochError
     from ._errors import NullPointerError as NullPointerError
     from ._errors import PgasError as PgasError

@@ -33,6 +33,12 @@ class CollectiveMismatch(PgasError):
     __module__ = "pgas"
 
 
+class DeadlockError(PgasError):
+    """Every rank waits inside `pgas`, and nothing can end any of the waits."""
+
+    __module__ = "pgas"
+
+
 class EpochError(PgasError):
     """A window was used outside an epoch, or against what its epoch promised."""
 

@@ -25,7 +25,7 @@ NAMES = """
     barrier broadcast reduce_all reduce_one scan gather all_gather scatter all_to_all
     atomic fence flush stats Window Mode Attr
     PgasError NullPointerError SharedHeapError ProgressError CollectiveMismatch EpochError
-    RankFailed RemoteError
+    RankFailed RemoteError DeadlockError
 """
 UPDATES = ["add", "sub", "mul", "min", "max", "bit_and", "bit_or", "bit_xor"]
 ATOMICS = ["load", "store", "exchange", "compare_exchange", *UPDATES]

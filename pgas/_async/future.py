@@ -29,6 +29,9 @@ _CANCEL_MASK = 63  # Of the awaits that need not wait, every 64th looks for canc
 
 _watching = threads.Lock()
 
+blocking: dict[ThreadState, Future[Any]] = {}
+"""What each thread waits for in `Future.wait`, which may have no frame to tell from."""
+
 
 class Failure:
     """An exception on its way to a future's user. If it never arrives, it ends the job."""
@@ -231,8 +234,10 @@ class Future(Completion, Generic[T]):
 
         self._watch(wake)
         try:
+            blocking[thread] = self
             passes.block(self.ready, user=True)
         finally:
+            blocking.pop(thread, None)
             self._unwatch(wake)
 
     @overload

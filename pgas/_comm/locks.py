@@ -43,6 +43,12 @@ def words(members: int) -> int:
     return 1 + 2 * members
 
 
+def requests(lock: list[int]) -> list[tuple[int, bool, bool]]:
+    """From a lock's words, in the order asked: member, whether exclusive, and whether held."""
+    slots = sorted(zip(lock[1:], range(len(lock) // 2), strict=False))
+    return [(at, bool(word & _EXCLUSIVE), word & _STATE == _HELD) for word, at in slots if word]
+
+
 class Lock:
     """One member's slot in one lock. Its private methods need the engine's lock."""
 

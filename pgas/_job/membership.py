@@ -34,6 +34,7 @@ from .._memory.space import AddressSpace
 from .._ops import collectives, quiescence, teams
 from . import network, report
 from .bootstrap import Bootstrap
+from .deadlock import DeadlockDetector
 
 _HANDBACK = 5.0
 """How many seconds leaving waits for another thread to let go of the master persona."""
@@ -85,7 +86,7 @@ class Membership:
         engine.failure_hooks.append(self._on_failure)
 
         job.install(engine)
-        self._progress_task = ProgressTask.current()
+        self.progress_task = ProgressTask.current()
         self._guard = InterruptGuard()
         self._closing = False
         self._main_module = adopt_script()
@@ -95,6 +96,7 @@ class Membership:
         self._thread.push(master)
         self._thread.next_turn = 0.0
         teams.open_world(engine)
+        self.deadlocks = DeadlockDetector(engine)
         if settings.progress_thread:
             self._helper = threading.Thread(target=self._serve, name="pgas progress", daemon=True)
             self._helper.start()
@@ -132,7 +134,7 @@ class Membership:
 
     def _interrupt(self) -> None:
         # In this order, tasks that wait on pgas raise the failure, and the others are cancelled.
-        self._progress_task.unpark_all()
+        self.progress_task.unpark_all()
         self._nursery.cancel_scope.cancel()
 
     async def leave(self) -> None:
@@ -173,7 +175,7 @@ class Membership:
     def close(self, error: BaseException | None) -> None:
         """Release everything. With `error`, the job has failed and the others must hear of it."""
         self._closing = True
-        self._progress_task.stop()
+        self.progress_task.stop()
         self.engine.disconnect()
         if self._helper:
             self._helper.join()

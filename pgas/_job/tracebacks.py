@@ -29,7 +29,10 @@ def whereabouts() -> str:
     for thread in threading.enumerate():
         if thread.ident in frames:
             text += f"Stack of {thread.name} (most recent call last):\n"
-            text += "".join(traceback.format_stack(frames[thread.ident]))
+            stack = traceback.extract_stack(frames[thread.ident])
+            while len(stack) > 1 and stack[0].filename == threading.__file__:  # How it started.
+                del stack[0]
+            text += "".join(stack.format())
     if waiting := sys.modules.get("pgas._job.waiting"):
         try:
             text += waiting.describe()

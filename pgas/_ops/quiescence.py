@@ -7,7 +7,6 @@ Two equal ones in a row do: counters only grow, so nothing happened anywhere bet
 
 from __future__ import annotations
 
-import warnings
 from time import monotonic
 from typing import Any
 
@@ -28,8 +27,6 @@ _GRACE = 2.0
 """How long a leaving job may stand still before calls stop waiting for a construction."""
 _LONELY_GRACE = 3.0
 """The same for a rank that is leaving before the others, and so knows only its own calls."""
-_SUSPICIOUS = 30.0
-"""How long it may stand still before it says so."""
 
 
 async def quiesce() -> None:
@@ -63,7 +60,7 @@ async def leave(here: Engine) -> None:
     collectives.check_left()
 
 
-def _calls(here: Engine) -> tuple[int, int]:
+def calls(here: Engine) -> tuple[int, int]:
     """How many calls have begun here, and how many have ended here.
 
     A call ends when its reply arrives or, without one, when its handler does. So the sums over all
@@ -72,16 +69,25 @@ def _calls(here: Engine) -> tuple[int, int]:
     return here.rpc_client.begun, here.rpc_client.answered + here.rpc_server.finished
 
 
-async def _wait_for_the_others(here: Engine, agreed: Future[Any]) -> None:
-    """One of them may be awaiting a call that waits for this rank to construct something."""
-    while not agreed.ready():
-        waiting, calls = set(here.registry.waiting), _calls(here)
-        with trio.move_on_after(_LONELY_GRACE):
-            await agreed
-            return
-        idle = calls == _calls(here) and not here.rpc_server.running
+def _watch_for_construction(here: Engine, agreed: Future[Any]) -> None:
+    """While this rank waits to leave, another may await a call that it never will construct for.
+
+    The engine's timer keeps the time: a trio deadline would pass for one that can end a wait.
+    """
+    waiting, before = set(here.registry.waiting), calls(here)
+
+    def look(_: None) -> None:
+        idle = before == calls(here) and not here.rpc_server.running
         if idle and not waiting.isdisjoint(here.registry.waiting):
             here.registry.abandon()
+        _watch_for_construction(here, agreed)
+
+    def look_if_still_waiting() -> None:
+        if not agreed.ready():
+            here.master._post(look, None)
+
+    with here.lock:
+        here.after(_LONELY_GRACE, look_if_still_waiting)
 
 
 class _Rounds:
@@ -96,7 +102,6 @@ class _Rounds:
         self._agreed: Future[Any] | None = collectives.agree(name, self._counts())
         self._last: list[int] = []
         self._changed = monotonic()
-        self._warned = False
         self._earlier: Future[None] = here.membership.quiescing
         self._over = here.membership.quiescing = pending(here.master, name)
 
@@ -115,28 +120,32 @@ class _Rounds:
 
     def _counts(self) -> NDArray[np.int64]:
         here = self._here
-        return np.array([*_calls(here), self._is_busy(), here.rpc_server.running], np.int64)
+        return np.array([*calls(here), self._is_busy(), here.rpc_server.running], np.int64)
 
     async def _sum(self) -> list[int]:
         if self._agreed is None:
             await self._earlier
             self._agreed = collectives.agree(self._name, self._counts(), aside=not self._leaving)
         if self._leaving:
-            await _wait_for_the_others(self._here, self._agreed)
+            _watch_for_construction(self._here, self._agreed)
         totals: list[int] = (await self._agreed).tolist()
         self._agreed = None
         return totals
 
     async def run(self) -> None:
         """If it is cancelled, another call goes on from there."""
+        deadlocks = self._here.membership.deadlocks
         while True:
             if _is_balanced(self._last):
                 # This may be the last round, and a rank that is through it may start the next
                 # phase.
+                if self._leaving:
+                    await deadlocks.hush()
                 with self._here.rpc_server.closed():
                     totals = await self._sum()
                 if totals == self._last:
                     return
+                deadlocks.resume()
                 self._last = []
             else:
                 totals = await self._sum()
@@ -149,7 +158,7 @@ class _Rounds:
                     await until(lambda: not self._is_busy())
 
     async def _pause(self, standing: bool) -> None:
-        here, (begun, ended, active, handlers) = self._here, self._last
+        here, (_, _, active, handlers) = self._here, self._last
         if not standing:
             self._changed = monotonic()
             return
@@ -157,14 +166,7 @@ class _Rounds:
         still = 0.0 if handlers or active else unchanged
         if self._leaving and still > _GRACE:
             here.registry.abandon()
-        if still > _SUSPICIOUS and here.rank == 0 and not self._warned:
-            self._warned = True
-            warnings.warn(
-                f"{self._name} has waited {still:.0f} s for {begun - ended} RPCs whose handlers "
-                "returned a future that is not ready, or that name something not yet constructed",
-                RuntimeWarning,
-                stacklevel=1,
-            )
+        await here.membership.deadlocks.between_rounds()
         async with background_progress():
             await trio.sleep(min(unchanged / 4, _LONGEST_PAUSE))
 

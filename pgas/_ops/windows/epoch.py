@@ -101,7 +101,7 @@ class Epoch(Completion):
         # One at a time, in order. Asked for at once, the locks of two `lock_all`s could each queue
         # behind a writer that waits for the other.
         while True:
-            granted = future.pending(thread.current, "")
+            granted = future.pending(thread.current, self._call)
             if self._takes_locks():
                 lock = self._locks[self._unasked]
                 self._unasked += 1
