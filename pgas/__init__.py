@@ -62,6 +62,7 @@ _HOMES = {
     "_ops.rpc": ("rpc", "rpc_ff"),
     "_ops.teams": ("Attr", "Team", "local_team", "world"),
     "_ops.vis": ("rget_irregular", "rget_regular", "rput_irregular", "rput_regular"),
+    "_fixture": ("fixture",),
     "_ops.windows": ("Mode", "Window"),
 }
 
@@ -96,6 +97,7 @@ if _typing.TYPE_CHECKING:
     from ._errors import RankFailed as RankFailed
     from ._errors import RemoteError as RemoteError
     from ._errors import SharedHeapError as SharedHeapError
+    from ._fixture import fixture as fixture
     from ._job.lifecycle import init as init
     from ._job.lifecycle import run as run
     from ._launch.spawn import spawn as spawn

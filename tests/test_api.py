@@ -13,6 +13,7 @@ from jobs import run_command
 import pgas
 
 NAMES = """
+    fixture
     run init spawn rank_me rank_n initialized
     new_array delete to_global_ptr GlobalPtr GlobalView
     rput rget copy rput_regular rget_regular rput_irregular rget_irregular

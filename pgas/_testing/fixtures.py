@@ -3,40 +3,16 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from types import SimpleNamespace
-from typing import Any, NamedTuple, TypeVar, overload
+from typing import Any, NamedTuple
 
 import pytest
-
-F = TypeVar("F", bound=Callable[..., object])
 
 _DEFERRED: pytest.StashKey[list[Deferred]] = pytest.StashKey()
 
 Step = tuple[Any, ...]
 """How a rank makes one value: the name of a function in `values`, and its arguments."""
-
-
-@overload
-def fixture(function: F, /) -> F: ...
-@overload
-def fixture(**options: Any) -> Callable[[F], F]: ...
-def fixture(function: Any = None, /, **options: Any) -> Any:
-    """A pytest fixture that runs on each rank of an `spmd` test, inside its job.
-
-    It may be `async`, and may yield. `options` are `pytest.fixture`'s.
-    """
-    if options.get("scope", "function") != "function":
-        raise ValueError(
-            f"pgas.fixture cannot have scope={options['scope']!r}, since each test runs in a job "
-            "of its own; leave out the scope"
-        )
-
-    def declare(function: Any) -> Any:
-        function._pgas_autouse = options.get("autouse", False)
-        return pytest.fixture(function, **options)
-
-    return declare if function is None else declare(function)
 
 
 class Deferred(NamedTuple):

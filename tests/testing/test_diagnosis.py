@@ -14,7 +14,6 @@ SUITE = """
     import pytest, trio
     from hypothesis import given, settings, strategies as st
     import pgas
-    from pgas._testing.fixtures import fixture
 
     spmd = pytest.mark.spmd
 
@@ -36,7 +35,7 @@ SUITE = """
     async def test_mixed():
         pass
 
-    @fixture
+    @pgas.fixture
     async def collective():
         yield
         open(f"torn-down-{pgas.rank_me()}", "w").close()

@@ -10,14 +10,13 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import pgas
-from pgas._testing.fixtures import fixture
 
 pytestmark = pytest.mark.spmd
 
 EVENTS = []
 
 
-@fixture(params=[2, 3])
+@pgas.fixture(params=[2, 3])
 def array(request):
     EVENTS.append("array")
     pointer = pgas.new_array(request.param)
@@ -27,7 +26,7 @@ def array(request):
     EVENTS.clear()
 
 
-@fixture
+@pgas.fixture
 async def pointers(array, tmp_path):
     assert tmp_path.is_dir()
     EVENTS.append("pointers")
@@ -48,7 +47,7 @@ async def test_a_pgas_fixture_runs_once_on_each_rank_inside_the_job(owners, arra
 
 
 class TestInAClass:
-    @fixture(autouse=True)
+    @pgas.fixture(autouse=True)
     async def count(self):
         self.total = await pgas.reduce_all(1)
 
