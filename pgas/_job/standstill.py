@@ -27,7 +27,7 @@ from .._async.waiting import ProgressTask
 from .._comm.engine import Engine
 from .._comm.poller import Poller
 from .._frames import LIBRARY
-from .waiting import all_tasks, find_frame
+from .waiting import all_tasks, await_frames, find_frame
 
 _OWN_TASKS = "pgas progress", "<TrioToken.run_sync_soon task>"
 _OWN_HANDLERS = "pgas._launch", "pgas._pool", "trio._core", "_pytest", "pytest_timeout"
@@ -100,11 +100,7 @@ class Inspector:
         for task in all_tasks(self._here.membership.root_task):
             if task.name in _OWN_TASKS:
                 continue
-            frames = (
-                list(_stack(inspect.currentframe()))
-                if task is running
-                else [frame for frame, _ in task.iter_await_frames()]
-            )
+            frames = list(_stack(inspect.currentframe()) if task is running else await_frames(task))
             future = parked.get(task)
             if task in self._idle:
                 idle = True

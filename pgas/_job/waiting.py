@@ -5,6 +5,7 @@ It runs in another thread or a signal handler, so it takes no lock and copies wh
 
 from __future__ import annotations
 
+import gc
 import linecache
 import os
 import traceback
@@ -24,6 +25,10 @@ from .._ops import collectives
 _LIBRARIES = (*LIBRARY, os.path.dirname(trio.__file__) + os.sep)
 _MOST_TASKS = 20
 _MOST_FAILURES = 3
+
+_AWAITS = {"cr": "cr_await", "gi": "gi_yieldfrom", "ag": "ag_await"}
+_WRAPPERS = "coroutine_wrapper", "async_generator_asend", "async_generator_athrow"
+"""Only the garbage collector can see what these wrap."""
 
 _WAITS = {"leave": "the other ranks, to leave the job", "quiesce": "quiesce"}
 """By the library's function, what it waits for."""
@@ -53,6 +58,25 @@ def all_tasks(task: trio.lowlevel.Task) -> Iterator[trio.lowlevel.Task]:
             yield from all_tasks(child)
 
 
+def await_frames(task: trio.lowlevel.Task) -> Iterator[FrameType]:
+    """From the outermost in. trio's own walk ends at a compiled coroutine, as a handler's does."""
+    awaited: Any = task.coro
+    while awaited is not None:
+        kind = next((kind for kind in _AWAITS if hasattr(awaited, f"{kind}_frame")), None)
+        if kind is not None:
+            if frame := getattr(awaited, f"{kind}_frame"):
+                yield frame
+            awaited = getattr(awaited, _AWAITS[kind])
+        elif type(awaited).__name__ in _WRAPPERS:
+            awaited = next(filter(_has_frame, gc.get_referents(awaited)), None)
+        else:
+            return
+
+
+def _has_frame(thing: object) -> bool:
+    return any(hasattr(thing, f"{kind}_frame") for kind in _AWAITS)
+
+
 def find_frame(frames: Iterable[FrameType], function: str) -> FrameType | None:
     """The first that runs this function of the library's."""
     for frame in frames:
@@ -64,9 +88,9 @@ def find_frame(frames: Iterable[FrameType], function: str) -> FrameType | None:
 def _stack(task: trio.lowlevel.Task, awaited: Future[Any] | None) -> str:
     lines: list[str] = []
     name = task.name
-    frames = dict(task.iter_await_frames())
-    for frame, number in frames.items():
-        code = frame.f_code
+    frames = list(await_frames(task))
+    for frame in frames:
+        code, number = frame.f_code, frame.f_lineno
         if code.co_filename.startswith(_LIBRARIES) or code.co_filename.endswith("contextlib.py"):
             continue
         if not lines:
