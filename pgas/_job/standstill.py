@@ -30,6 +30,8 @@ from .._frames import LIBRARY
 from .waiting import all_tasks, await_frames, find_frame
 
 _OWN_TASKS = "pgas progress", "<TrioToken.run_sync_soon task>"
+_OWN_THREADS = "pgas progress", "pgas check", "pytest_timeout "
+"""Not those of a pool or of `parallel_map`, which run the program's code."""
 _OWN_HANDLERS = "pgas._launch", "pgas._pool", "trio._core", "_pytest", "pytest_timeout"
 """How the names of the modules start whose signal handlers only stop the program."""
 
@@ -165,7 +167,7 @@ def _threads() -> Iterator[str]:
     for ident in (names.keys() | stacks.keys()) - {threading.get_ident()}:
         name = names.get(ident, str(ident))
         frames = list(_stack(stacks.get(ident or 0)))
-        if name.startswith(("pgas ", "pytest_timeout ")) or not (frames or ident is None):
+        if name.startswith(_OWN_THREADS) or not (frames or ident is None):
             continue
         if frames and (
             frames[-1].f_code.co_filename.startswith(LIBRARY)
