@@ -217,6 +217,36 @@ async def all_to_all(bench: Bench, make: Maker) -> Sides:
         yield peer
 
 
+@form("all_gather, {make}, out", make=ARRAYS)
+async def all_gather_out(bench: Bench, make: Maker) -> Sides:
+    value, bench.expected = make(bench.me), np.concatenate([make(0), make(1)])
+    ours, theirs = np.zeros((2, 2 * len(value)), value.dtype)
+    yield on_all("pgas", lambda: pgas.all_gather(value, out=ours))
+    yield on_all("Allgather", lambda: comm.Allgather(value, theirs), lambda: theirs)
+
+
+@form("all_to_all, {make}, out", make=ARRAYS)
+async def all_to_all_out(bench: Bench, make: Maker) -> Sides:
+    values = np.array([make(2 * bench.me + to) for to in range(2)])
+    bench.expected = np.array([make(2 * source + bench.me) for source in range(2)])
+    ours, theirs = np.zeros_like(values), np.zeros_like(values)
+    yield on_all("pgas", lambda: pgas.all_to_all(values, out=ours))
+    yield on_all("Alltoall", lambda: comm.Alltoall(values, theirs), lambda: theirs)
+
+
+@form("reduce_scatter, {make}", make=ARRAYS)
+async def reduce_scatter(bench: Bench, make: Maker) -> Sides:
+    values = [make(2 * bench.me + to) for to in range(2)]
+    whole, bench.expected = np.array(values), make(bench.me) + make(2 + bench.me)
+
+    def of_arrays() -> Array:
+        comm.Reduce_scatter_block(whole, result := np.empty_like(values[0]))
+        return result
+
+    yield on_all("pgas", lambda: pgas.reduce_scatter(values))
+    yield on_all("Reduce_scatter_block", of_arrays)
+
+
 async def _team(bench: Bench) -> pgas.Team:
     """Both ranks in reverse order, so that there is a message and ranks need translating."""
     team: pgas.Team | None = await pgas.world().split(0, -bench.me)

@@ -7,6 +7,8 @@ from . cimport values
 from .collective cimport Collective, Group
 
 cdef int _GIVE, _TAKE, _ARRANGE, _SEND_BODIES, _RELAY_BODIES, _RECEIVE_BODIES, _AWAIT_BODIES
+cdef object _BYTE
+cdef dict _NO_BODIES
 
 cdef class Movement(Collective):
     cdef public object then
@@ -28,7 +30,7 @@ cdef class Movement(Collective):
     cdef bint _has_bodies(self) except -1
     cdef _move_body(self, int action, int peer, index)
     cdef _keep(self, index, body)
-    cdef _place(self, index, size)
+    cdef _place(self, index, size, early)
     @cython.final
     cdef item(self, Py_ssize_t index)
     cdef bint is_plain(self) except -1

@@ -25,6 +25,7 @@ _SEND_BODIES, _RELAY_BODIES = plan.SEND_BODIES, plan.RELAY_BODIES
 _RECEIVE_BODIES, _AWAIT_BODIES = plan.RECEIVE_BODIES, plan.AWAIT_BODIES
 
 _BYTE = np.dtype(np.uint8)
+_NO_BODIES: dict[int, memoryview] = {}
 
 
 def movement(group: Group, name: str, root: int | None, count: int, wanted: int) -> Movement:
@@ -42,7 +43,7 @@ class Movement(Collective):
         self.then: Callable[[list[Any]], Any] | None = None
         """What makes the value from the list of items."""
         self._wanted = wanted
-        self._own: dict[int, memoryview] = {}
+        self._own: dict[int, memoryview] = _NO_BODIES
         """By index, the bodies that this member gives."""
         self._bodies: dict[int, memoryview] | None = None
         """Those that it has for its result, or to pass on. `None` if there are none to move."""
@@ -56,9 +57,14 @@ class Movement(Collective):
     def give(self, index: int, value: Any, cx: Completions) -> None:
         if self.group.here.observer is not None:
             value = self.group.here.observer.given(self, value, None)
+        if values.is_small(value):
+            self.parts[index] = values.encode(self.call.name, value)
+            return
+        if self._own is _NO_BODIES:
+            self._own = {}
         # To wait for the peers, as a blocking source would have it, could deadlock.
         self.parts[index] = values.encode(self.call.name, value, self._own, index, not cx._blocking)
-        if self._own and raw.is_array(value) and not cx._blocking and index in self._own:
+        if index in self._own and raw.is_array(value) and not cx._blocking:
             self.borrows = True
 
     def deliver_into(self, out: Any, array: Any) -> None:
@@ -87,6 +93,7 @@ class Movement(Collective):
     def step(self, action: int, peer: int, argument: Any) -> bool:
         indices: tuple[int, ...] = argument
         if action >= _SEND_BODIES and not self._has_bodies():
+            self._next = len(self.call.steps) - 1  # The rest are all about bodies.
             return True
         if action == _GIVE:
             if len(indices) == 1:
@@ -150,7 +157,8 @@ class Movement(Collective):
         if action == _RECEIVE_BODIES:
             size = values.body_size(self.parts[index])
             if size:
-                self.streams().receive(peer, self._place(index, size))
+                early = self.streams().early(peer)
+                self.streams().receive(peer, self._place(index, size, early))
             return
         body = self._own.get(index)
         if body is None and action == _RELAY_BODIES:
@@ -164,15 +172,15 @@ class Movement(Collective):
 
     def _keep(self, index: int, body: memoryview) -> None:
         if self._places is None or self._places[index] is not None:
-            raw.copy(self._place(index, len(body)), body)
+            raw.copy(self._place(index, len(body), None), body)
 
-    def _place(self, index: int, size: int) -> memoryview:
+    def _place(self, index: int, size: int, early: memoryview | None) -> memoryview:
         assert self._bodies is not None
         if self._places is not None and values.is_body_of(self.parts[index], self._places[index]):
             place = as_bytes(self._places[index])
             self._places[index] = None
         else:
-            place = raw.empty(size, _BYTE).data
+            place = raw.empty(size, _BYTE).data if early is None else early
         self._bodies[index] = place
         return place
 
@@ -184,7 +192,7 @@ class Movement(Collective):
             body = self._own[0]
             self._keep(0, body)
         else:
-            body = self._place(0, values.body_size(self.parts[0]))
+            body = self._place(0, values.body_size(self.parts[0]), None)
         group = self.group
         return streams.spread(self.streams(), group.plan, group.me, self.call.root or 0, body)
 

@@ -17,8 +17,9 @@ from pgas_transports.copy_engine import as_bytes
 from ..._raw.collectives import Fold
 from . import schedules
 from .collective import Collective, Group, Routine
+from .schedules import Tree
 from .slots import CAPACITY, SharedSlots
-from .streams import move_blocks, pass_down
+from .streams import Streams, move_blocks, pass_down
 from .values import Array, is_like, store
 
 _LARGE: Final = 64 * 1024
@@ -27,6 +28,8 @@ _PIECE: Final = 512 * 1024
 """How much a member folds at once: enough to hide the cost of a step, and little enough to stay in
 cache."""
 _MOST_SCRATCH: Final = 1 << 20
+_FEW_NODES: Final = 4
+"""Up to here, the root of a tree receives no more than it would of blocks, and in fewer steps."""
 
 
 def suits(group: Group, name: str, nbytes: int) -> bool:
@@ -68,7 +71,11 @@ def _reduce(c: Collective, fold: Fold, source: Array, result: Array, root: int |
     plan, slots = c.group.plan, c.group.slots
     tree = plan.node_tree(root or 0)
     leads = tree.parent is None
-    if len(plan.mates) > 1:
+    if len(plan.mates) == 2 and root is not None:
+        c.leave_slots()
+        yield from _by_tree(c.streams(), tree, fold, source, result)
+        source = result
+    elif len(plan.mates) > 1:
         if slots is not None and not slots.scratch:
             yield from _reserve_scratch(c, slots)
         if slots is not None and slots.scratch:
@@ -82,11 +89,28 @@ def _reduce(c: Collective, fold: Fold, source: Array, result: Array, root: int |
     if plan.spans_nodes:
         if leads:
             leaders = plan.topology.leaders_from(root or 0)
-            yield from _by_messages(c, leaders, fold, source, result, everyone=root is None)
+            if root is not None and len(leaders) <= _FEW_NODES:
+                among = schedules.binomial(leaders, leaders.index(c.group.me))
+                yield from _by_tree(c.streams(), among, fold, source, result)
+            else:
+                yield from _by_messages(c, leaders, fold, source, result, everyone=root is None)
         if root is None and len(plan.mates) > 1:
             yield from pass_down(c.streams(), tree, as_bytes(result))
     elif source is not result:
         result[...] = source
+
+
+def _by_tree(streams: Streams, tree: Tree, fold: Fold, source: Array, result: Array) -> Routine:
+    """Whole arrays go up `tree`, whose root ends with the result."""
+    for child in tree.children:
+        arrival = np.empty_like(result) if source is result else result
+        streams.receive(child, as_bytes(arrival))
+        yield from streams.finish()
+        fold.into(result, (source, arrival))
+        source = result
+    if tree.parent is not None:
+        streams.send(tree.parent, as_bytes(source))
+        yield from streams.finish()
 
 
 def _by_messages(

@@ -112,13 +112,19 @@ class Streams:
             lane = endpoint.bulk_lane(c.number) if len(body) > _MEDIUM else 0
             endpoint.send_body(head, body, lane, self._one_less)
 
+    def early(self, peer: int) -> memoryview | None:
+        """The next body from `peer`, if it has come already. It can serve as its own place."""
+        link = self._link(peer)
+        return link.buffered.get(link.asked)
+
     def receive(self, peer: int, place: memoryview) -> None:
         link = self._link(peer)
-        if link.asked in link.buffered:
-            raw.copy(place, link.buffered.pop(link.asked))
-        else:
+        early = link.buffered.pop(link.asked, None)
+        if early is None:
             self.unfinished += 1
             link.places[link.asked] = place
+        elif early is not place:
+            raw.copy(place, early)
         link.asked += 1
         c = self._collective
         c.group.endpoint(peer).send(c.header(READY))

@@ -11,8 +11,9 @@ from ..._raw.buffers cimport Reader, Writer
 cdef int _RAISED, _ARRAY, _APART, _SPELLED, _PICKLED, _NO_ARRAY
 cdef Py_ssize_t _LARGE
 cdef tuple _DTYPES
-cdef object _BOOL, _NDARRAY, _DTYPE
+cdef object _BOOL, _NDARRAY, _DTYPE, _NUMBER
 
+cpdef bint is_small(value) except -1
 cdef bint _is_bytes(value) except -1
 @cython.locals(header=Writer)
 cpdef bytes encode(call, value, dict bodies=*, Py_ssize_t index=*, bint borrow=*)
@@ -20,7 +21,7 @@ cpdef bytes encode(call, value, dict bodies=*, Py_ssize_t index=*, bint borrow=*
 cdef int _code(dtype) except -1
 @cython.locals(header=Writer, code=int)
 cdef bytes _header(int form, array)
-@cython.locals(shape=tuple, _=int)
+@cython.locals(ndim=int)
 cdef tuple _read_shape(Reader header)
 cpdef bint is_plain(bytes label) except -1
 cpdef tuple shape_in(bytes label)

@@ -37,7 +37,14 @@ _LARGE = 32 * 1024
 """The size from which a value has a body."""
 
 _BOOL = np.dtype(bool)
-_NDARRAY, _DTYPE = np.ndarray, np.dtype
+_NDARRAY, _DTYPE, _NUMBER = np.ndarray, np.dtype, np.number
+
+
+def is_small(value: Any) -> bool:
+    """Whether it is plain to see that it has no body."""
+    if raw.is_array(value):
+        return _is_bytes(value) and raw.nbytes(value) < _LARGE
+    return type(value) is int or type(value) is float or issubclass(type(value), _NUMBER)
 
 
 def _is_bytes(value: Any) -> bool:
@@ -109,10 +116,8 @@ def _header(form: int, array: Array) -> bytes:
 
 def _read_shape(header: Reader) -> tuple[int, ...]:
     header.integer()
-    shape: tuple[int, ...] = ()
-    for _ in range(header.byte()):
-        shape += (header.integer(),)
-    return shape
+    ndim = header.byte()
+    return (header.integer(),) if ndim == 1 else tuple([header.integer() for _ in range(ndim)])
 
 
 def is_plain(label: bytes) -> bool:
