@@ -1,6 +1,7 @@
 """Completions, ordering, and calls that are refused."""
 
 import operator
+import signal
 import threading
 import warnings
 
@@ -9,6 +10,7 @@ import pytest
 
 import pgas
 from pgas import operation_cx, remote_cx, source_cx
+from pgas._async import job
 
 pytestmark = pytest.mark.spmd(ranks=3, transports=["shm", "tcp", "mixed"])
 
@@ -200,3 +202,13 @@ async def test_the_one_future_that_cx_asks_for_warns_if_dropped():
             await pgas.quiesce()
         [warning] = caught
         assert "barrier was never awaited" in str(warning.message)
+
+
+async def test_a_signal_handler_that_has_cut_into_the_engine_is_refused():
+    before = signal.signal(signal.SIGUSR2, lambda *_: pgas.barrier())
+    try:
+        with job.current().lock, pytest.raises(pgas.ProgressError, match="signal handler"):
+            signal.raise_signal(signal.SIGUSR2)
+    finally:
+        signal.signal(signal.SIGUSR2, before)
+    assert await pgas.reduce_all(1) == 3
