@@ -192,7 +192,7 @@ async def test_an_out_that_cannot_be_written_in_place_is_refused():
         def __array__(self, dtype=None, copy=None):
             return np.zeros(3)
 
-    for out in Dataset(), [0.0] * 3, np.ma.zeros(3):
+    for out in Dataset(), [0.0] * 3, np.ma.masked_equal([0.0, 1, 2], 1):
         for start in pgas.broadcast, pgas.reduce_all, pgas.all_gather:
             with pytest.raises(TypeError, match="out"):
                 start(np.ones(3), out=out)
