@@ -195,5 +195,5 @@ async def test_an_out_that_cannot_be_written_in_place_is_refused():
 
     for out in Dataset(), [0.0] * 3, np.ma.masked_equal([0.0, 1, 2], 1):
         for start in pgas.broadcast, pgas.reduce_all, pgas.all_gather:
-            with pytest.raises(TypeError, match="out"):
+            with pytest.raises(TypeError, match=r"in place|as out|mask"):
                 start(np.ones(3), out=out)
