@@ -25,7 +25,7 @@ long chain of futures needs no deep stack."""
 
 _NEVER = sys.maxsize
 _SPIN = passes.SPIN
-_CANCEL_MASK = 63  # Of the awaits that need not wait, every 64th looks for cancellation.
+_CANCEL_MASK = passes.CANCEL_MASK
 
 _watching = threads.Lock()
 

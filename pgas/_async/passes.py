@@ -22,6 +22,9 @@ LONGEST_SPIN = 500e-6
 SPIN_BEFORE_SLEEP = 400e-6
 """How long after the last sign of life to go to sleep: a few times the cost of being woken."""
 
+CANCEL_MASK = 63
+"""Of the awaits that need not wait, every 64th looks for cancellation."""
+
 
 class Condition:
     """What a spin waits for."""

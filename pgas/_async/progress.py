@@ -11,6 +11,7 @@ from pgas_transports import raw
 
 from . import job
 from .passes import (
+    CANCEL_MASK,
     SPIN,
     SPIN_BEFORE_SLEEP,
     Predicate,
@@ -79,7 +80,9 @@ async def _until(thread: ThreadState, predicate: Callable[[], object]) -> None:
                 last_moved = monotonic()
             resume(thread)
             continue
-        if not satisfied or monotonic() >= thread.next_turn or is_cancelled():
+        thread.awaits += 1
+        looks = not thread.awaits & CANCEL_MASK
+        if not satisfied or monotonic() >= thread.next_turn or (looks and is_cancelled()):
             await offer_turn(thread)
         if satisfied:
             raw.fence()  # What was stored before the flag that it saw is read after it.

@@ -97,11 +97,14 @@ One promise can follow any number of operations, through `operation_cx.as_promis
 
     def fulfill_result(self, value: T) -> None:
         """Supply the future's value, and remove one dependency."""
-        with _counting:
+        try:
+            _counting.acquire()
             self._check_open("fulfill_result")
             self._check_no_result("fulfill_result")
             self._has_result = True
             self._value = value
+        finally:
+            _counting.release()
         self._remove("fulfill_result")
 
     def fail(self, error: BaseException) -> None:
