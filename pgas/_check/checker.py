@@ -55,12 +55,13 @@ class Checker(Observer):
         engine = self._engine
         try:
             while not self._stop.wait(_TICK):
-                if engine.open and engine.failure is None:
-                    with engine.lock:
-                        self._origin.release_promised()
-                        self._origin.release_overdue()
-                    while job.poll() and not self._stop.is_set():
-                        pass
+                with engine.lock:
+                    if not (engine.open and self.rank.is_active()):
+                        continue
+                    self._origin.release_promised()
+                    self._origin.release_overdue()
+                while job.poll() and not self._stop.is_set():
+                    pass
         except BaseException as error:
             engine.fail(error)  # Usually it is the job's failure already.
 

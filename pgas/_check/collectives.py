@@ -14,6 +14,7 @@ from .._async.completions import OPERATION, Completions
 from .._async.future import Completion
 from .._comm.loopback import nothing
 from .._ops.collectives.collective import Collective
+from .._ops.collectives.lifetime import _Agreement
 from . import clocks, futures
 from .buffers import Buffers, Loan, poison
 from .clocks import EMPTY, Clock
@@ -59,7 +60,7 @@ class Collectives:
         rank, group, name = self._rank, c.group, c.call.name
         engine, knowledge, root = rank.engine, rank.knowledge, c.call.terms.root
         with engine.lock:
-            if c.call.is_leaving or name == "quiesce":
+            if isinstance(c, _Agreement):  # A round of `quiesce`, or of leaving.
                 self._origin.settle()
             if c.call.is_leaving:
                 return result

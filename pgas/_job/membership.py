@@ -31,6 +31,7 @@ from .._comm.rpc_server import RpcServer, Task
 from .._comm.target import Target
 from .._errors import ProgressError
 from .._memory.space import AddressSpace
+from .._observer import Observer
 from .._ops import collectives, quiescence, teams
 from . import network, report
 from .bootstrap import Bootstrap
@@ -83,6 +84,10 @@ class Membership:
         Answers(engine)
         if settings.trace:
             engine.observer = _tracefile.Tracer(settings.trace, bootstrap.rank)
+        if settings.check:
+            from .._check import Checker
+
+            engine.observer = Checker(engine, engine.observer or Observer())
         engine.failure_hooks.append(self._on_failure)
 
         job.install(engine)
@@ -140,19 +145,19 @@ class Membership:
     async def leave(self) -> None:
         """Serve the other ranks until all work is done everywhere, then part from them."""
         await self._reclaim_master()
-        tracer = self.engine.observer
-        span = tracer.begin("wait", "leaving the job") if tracer else None
+        observer = self.engine.observer
+        span = observer.begin("wait", "leaving the job") if observer else None
         await quiescence.leave(self.engine)
         for error in self.engine.unobserved.values():
             raise unobserved(error)
         for raised in self.engine.rpc_client.undelivered.values():
             raise unobserved(outcomes.rebuild(raised))
-        if tracer:
-            tracer.end(span)
-            tracer.close()
+        if observer:
+            observer.end(span)
+            observer.close()
         if self._settings.stats:
             await report.print_stats(self.engine)
-        if tracer and not self._bootstrap.supervised:
+        if self._settings.trace and not self._bootstrap.supervised:
             await collectives.barrier()  # So that rank 0 finds every part whole.
         transports = self._network.transports
         with self.engine.lock:
@@ -179,7 +184,7 @@ class Membership:
         self.engine.disconnect()
         if self._helper:
             self._helper.join()
-        tracer = self.engine.observer
+        observer = self.engine.observer
         if error is not None:
             self.engine.fail(error)  # From here on, no thread begins a pass.
             self._fail_pending(error)
@@ -189,8 +194,8 @@ class Membership:
         self._uninstall()
         for transport in self._network.transports:
             transport.close()
-        if tracer:
-            tracer.close()
+        if observer:
+            observer.close()
             self.merge_trace()
 
     def _fail_pending(self, error: BaseException) -> None:
