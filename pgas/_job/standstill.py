@@ -30,8 +30,8 @@ from .._frames import LIBRARY
 from .waiting import all_tasks, await_frames, find_frame
 
 _OWN_TASKS = "pgas progress", "<TrioToken.run_sync_soon task>"
-_OWN_THREADS = "pgas progress", "pgas check", "pytest_timeout "
-"""Not those of a pool or of `parallel_map`, which run the program's code."""
+_OWN_THREADS = "pgas progress", "pgas check", "pgas parallel_map", "pytest_timeout "
+"""Not that of a pool, which runs the callbacks of the program's futures."""
 _OWN_HANDLERS = "pgas._launch", "pgas._pool", "trio._core", "_pytest", "pytest_timeout"
 """How the names of the modules start whose signal handlers only stop the program."""
 
