@@ -89,6 +89,8 @@ class Pool(Executor):
         except BaseException as interruption:
             self._stop(future, interruption)
             raise
+        if error := future.exception():
+            raise error.with_traceback(None)  # Its note has the frames that matter.
         results: list[Any] = future.result()
         return results
 

@@ -23,8 +23,11 @@ def register(shell: Any) -> None:
         It may use `await`. What it assigns stays on the ranks.
         """
         pool = _pool_named(line.partition("#")[0].strip(), shell.user_ns)
-        # As a function, it is shipped with the notebook's globals that it names.
-        shown = pool.run(_run, FunctionType(_compile(cell), shell.user_global_ns))
+        try:
+            # As a function, it is shipped with the notebook's globals that it names.
+            shown = pool.run(_run, FunctionType(_compile(cell), shell.user_global_ns))
+        except BaseException as error:
+            raise error.with_traceback(None) from None
         for rank, text in enumerate(shown):
             if text is not None:
                 print(f"[{rank}] " + text.replace("\n", "\n" + " " * len(f"[{rank}] ")))
