@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from time import monotonic
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import trio
 
@@ -29,10 +29,8 @@ from .._async.progress import until
 from .._comm.engine import Engine
 from .._errors import DeadlockError
 from .._ops import quiescence
+from .standstill import Inspector
 from .waves import Waves
-
-if TYPE_CHECKING:
-    from .standstill import Inspector
 
 LOOK_INTERVAL = 0.5
 FAIL_AFTER = 3.0
@@ -63,7 +61,7 @@ class DeadlockDetector:
         self._persona = this_thread().home
         self._waves = Waves(here, self._answer)
         self._idle: set[trio.lowlevel.Task] = set()
-        self._inspector: Inspector | None = None
+        self._inspector = Inspector(here, self._idle)
         self._traffic: list[int] = []
         # The rest is rank 0's.
         self._own_activity = -1
@@ -118,24 +116,15 @@ class DeadlockDetector:
         if self._here.open and self._here.failure is None:
             self._here.commit(step)
 
-    def _inspect(self) -> Inspector:
-        if self._inspector is None:
-            from .standstill import Inspector  # A short job never needs it.
-
-            self._inspector = Inspector(self._here, self._idle)
-        return self._inspector
-
     def _answer(self, question: int, reply: Callable[[Any], None]) -> None:
         if question == _DRAIN:
-            self._traffic = self._inspect().traffic()
+            self._traffic = self._inspector.traffic()
             self._waves.drain(partial(reply, None))
         else:
             self._when_waiting(lambda: reply(self._look(question == _CONFIRM)))
 
     def _look(self, confirming: bool) -> tuple[Any, ...] | None:
-        from .tracebacks import trim, whereabouts
-
-        here, inspector = self._here, self._inspect()
+        here, inspector = self._here, self._inspector
         found = inspector.look()
         if found is None:
             return None
@@ -144,7 +133,7 @@ class DeadlockDetector:
         ):
             return None
         begun, ended = quiescence.calls(here)
-        text = trim(whereabouts()) if confirming and found.waits else ""
+        text = _whereabouts() if confirming and found.waits else ""
         return here.rank, inspector.activity(), found.waits, found.unseen, begun - ended, text
 
     # On rank 0.
@@ -169,7 +158,7 @@ class DeadlockDetector:
         self._later(self._look_at_self)
 
     def _look_at_self(self) -> None:
-        inspector = self._inspect()
+        inspector = self._inspector
         # The counters first, since they spare a busy rank the walk through its tasks.
         is_still = inspector.activity() == self._own_activity and inspector.look() is not None
         self._own_activity = inspector.activity()
@@ -215,6 +204,12 @@ class DeadlockDetector:
                 _print_report(monotonic() - self._since, answers)
             self._next_proof = monotonic() + FAIL_AFTER
             self._go_on()
+
+
+def _whereabouts() -> str:
+    from .tracebacks import trim, whereabouts  # Most jobs never need them.
+
+    return trim(whereabouts())
 
 
 def _standing_still(replies: list[Any]) -> list[_Answer]:

@@ -30,7 +30,11 @@ _AWAITS = {"cr": "cr_await", "gi": "gi_yieldfrom", "ag": "ag_await"}
 _WRAPPERS = "coroutine_wrapper", "async_generator_asend", "async_generator_athrow"
 """Only the garbage collector can see what these wrap."""
 
-_WAITS = {"leave": "the other ranks, to leave the job", "quiesce": "quiesce"}
+_WAITS = {
+    "leave": "the other ranks, to leave the job",
+    "quiesce": "quiesce",
+    "_Rounds.run": "the other ranks to finish",
+}
 """By the library's function, what it waits for."""
 
 
