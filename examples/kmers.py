@@ -1,14 +1,13 @@
 """Count the k-mers (the substrings of length k) of DNA reads in a distributed hash table.
 
 A k-mer's hash names the rank that owns it. Each rank cuts its part of the reads into k-mers, and
-sends them to their owners in batches, by RPC. A k-mer with an N or another ambiguous base is left
+adds them to a `DistMap` in batches. A k-mer with an N or another ambiguous base is left
 out, and the two strands are counted apart.
 
     pgas-run -n 4 examples/kmers.py [reads.fastq.gz]
 """
 
 import sys
-import zlib
 from pathlib import Path
 
 import numpy as np
@@ -43,45 +42,16 @@ def decode(kmer: int, k: int) -> str:
     return "".join("ACGT"[kmer >> 2 * place & 3] for place in reversed(range(k)))
 
 
-def by_owner(kmers: Kmers, ranks: int) -> list[Kmers]:
-    hashes = kmers * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)
-    owners = (hashes * np.uint64(ranks) >> np.uint64(32)).astype(np.uint16)
-    cuts = np.bincount(owners, minlength=ranks).cumsum()[:-1]
-    return np.split(kmers[owners.argsort(kind="stable")], cuts)
-
-
-class Shard:
-    """One rank's part of the table. It collects k-mers, and counts them in one sort."""
-
-    def __init__(self) -> None:
-        self._batches: list[Kmers] = [np.empty(0, np.uint64)]
-
-    def add(self, kmers: Kmers) -> None:
-        self._batches.append(kmers)
-
-    def tally(self) -> Tally:
-        """The distinct k-mers, in order, and how often each came."""
-        return np.unique(np.concatenate(self._batches), return_counts=True)
-
-
-def insert(table: pgas.DistObject[Shard], kmers: Kmers) -> None:
-    table.value.add(kmers)  # In an RPC, `table` arrives as the target's own instance.
-
-
 async def count(text: Text, k: int) -> Tally:
     """Count the k-mers of every rank's `text`. Return the tally of those that this rank owns."""
-    me, n = pgas.rank_me(), pgas.rank_n()
-    table = pgas.DistObject(shard := Shard())
+    table = pgas.DistMap(np.uint64, np.intp, np.add)
     for start in with_progress(range(0, len(text), BATCH), "batch"):
-        for owner, kmers in enumerate(by_owner(encode(text[start : start + BATCH + k - 1], k), n)):
-            if owner == me:
-                shard.add(kmers)
-            else:
-                pgas.rpc_ff(owner, insert, table, kmers)
+        table.update(encode(text[start : start + BATCH + k - 1], k), 1)
         await pgas.checkpoint()  # Take in what the others have sent.
-    await pgas.quiesce()
+    await table.size()
+    tally = table.local()
     table.destroy()
-    return shard.tally()
+    return tally
 
 
 def simulate(reads: int) -> Text:
@@ -103,7 +73,7 @@ def load(path: Path) -> Text:
             text += f"{sequence}N".encode()
             if done % 1_000_000 == 0:
                 print(f"read {done:,} sequences", file=sys.stderr, flush=True)
-    except (OSError, EOFError, ValueError, zlib.error) as error:
+    except Exception as error:  # Each decompressor has its own.
         sys.exit(f"cannot read {path}: {getattr(error, 'strerror', None) or error}")
     return np.frombuffer(text, np.uint8)
 
@@ -124,7 +94,7 @@ def search(text: bytes, kmer: str) -> int:
 
 async def main() -> None:
     parser = Parser(__doc__)
-    parser.add_argument("file", nargs="?", type=Path, help="FASTA or FASTQ, plain or gzipped")
+    parser.add_argument("file", nargs="?", type=Path, help="FASTA or FASTQ, plain or compressed")
     parser.add_number("-k", 21, "bases in a k-mer", least=1, most=32)
     parser.add_number("--reads", 20_000, "reads to make up, without a file")
     parser.add_number("--top", 5, "frequent k-mers to list")
@@ -139,7 +109,7 @@ async def main() -> None:
     kmers, counts = await count(text, k)
 
     total, distinct = await pgas.reduce_all(np.array([counts.sum(), len(kmers)]))
-    commonest = np.argsort(-counts, kind="stable")[: args.top]
+    commonest = np.lexsort((kmers, -counts))[: args.top]
     entries = await pgas.reduce_all([(decode(int(kmers[i]), k), counts[i]) for i in commonest])
     top = dict(sorted(entries, key=lambda entry: (-entry[1], entry[0]))[: args.top])
     say(f"{total:,} k-mers, {distinct:,} distinct")

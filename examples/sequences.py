@@ -1,11 +1,7 @@
-"""Reads the DNA or RNA in a FASTA or FASTQ file, plain or gzipped, for kmers.py."""
+"""Reads the DNA or RNA in a FASTA or FASTQ file, plain or compressed, for kmers.py."""
 
-import codecs
-import gzip
-import io
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
 
@@ -27,19 +23,16 @@ def read_sequences(path: Path) -> Iterator[str]:
     if line.startswith("@"):
         return _fastq(chain([first], lines))
     if "\ufffd" in line or "\0" in line:
-        raise ValueError("it is neither text nor gzipped text; unpack or convert it first")
+        raise ValueError("it is not UTF-8 text, plain or compressed; unpack or convert it first")
     raise ValueError(f"line {number} should start with > (FASTA) or @ (FASTQ): {line[:30]!r}")
 
 
 def _lines(path: Path) -> Lines:
-    """The numbered lines that are not blank. The content decides the format, not the name."""
-    with ExitStack() as stack:
-        stream: io.BufferedReader | gzip.GzipFile = stack.enter_context(path.open("rb"))
-        if stream.peek(2).startswith(b"\x1f\x8b"):
-            stream = gzip.GzipFile(fileobj=stream)
-        wide = stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = io.TextIOWrapper(stream, "utf-16" if wide else "utf-8", errors="replace")
-        for number, line in enumerate(stack.enter_context(text), 1):
+    """The numbered lines that are not blank."""
+    from xopen import xopen  # Here, so that kmers.py needs it only for a file.
+
+    with xopen(path, "rt", threads=0, errors="replace") as text:
+        for number, line in enumerate(text, 1):
             # Files joined by `cat` keep a byte-order mark at each seam.
             if line := line.lstrip("\ufeff").rstrip("\x1a").strip():
                 yield number, line
@@ -80,11 +73,16 @@ def _fastq(lines: Lines) -> Iterator[str]:
         else:
             raise ValueError(f"the record at line {start} has no + line; is the file cut short?")
         # A quality line may begin with any of @ + ; #, so only its length tells where it ends.
-        scores = 0
+        scores, before = 0, (0, 0)
         while scores < len(sequence) and (quality := next(lines, None)):
+            if scores and quality[1].startswith("@") and not before[0]:
+                before = scores, quality[0]
             scores += len(quality[1])
         if scores != len(sequence):
+            scores = before[0] or scores  # What followed was the next record.
+            fault = "short" if scores < len(sequence) else "long"
             raise ValueError(
-                f"the record at line {start} has {len(sequence)} bases but {scores} quality scores"
+                f"the record at line {start} has {len(sequence)} bases but {scores} quality "
+                f"scores: its quality line is too {fault}"
             )
         yield sequence

@@ -64,6 +64,9 @@ _HOMES = {
     "_ops.vis": ("rget_irregular", "rget_regular", "rput_irregular", "rput_regular"),
     "_fixture": ("fixture",),
     "_ops.windows": ("Mode", "Window"),
+    "_routing.calls": ("rpc_many",),
+    "_routing.dist_map": ("DistMap",),
+    "_routing.route": ("route",),
 }
 
 if _typing.TYPE_CHECKING:
@@ -138,6 +141,9 @@ if _typing.TYPE_CHECKING:
     from ._ops.vis import rput_regular as rput_regular
     from ._ops.windows import Mode as Mode
     from ._ops.windows import Window as Window
+    from ._routing.calls import rpc_many as rpc_many
+    from ._routing.dist_map import DistMap as DistMap
+    from ._routing.route import route as route
 else:
     __all__ = sorted(["atomic", *(name for names in _HOMES.values() for name in names)])
 

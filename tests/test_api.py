@@ -21,6 +21,7 @@ NAMES = """
     Future Promise make_future when_all when_any as_completed
     progress checkpoint until background_progress progress_required discharge in_progress
     Persona master_persona current_persona liberate_master_persona
+    route rpc_many DistMap
     rpc rpc_ff DistObject
     Team world local_team quiesce
     barrier broadcast reduce_all reduce_one scan gather all_gather scatter all_to_all

@@ -22,6 +22,7 @@ ARGUMENTS = {
     "heat": ("--size 31 --steps 25", "--size 2 --steps 3"),
     "kmers": ("--reads 2000 -k 9", "--reads 0"),
     "sample_sort": ("--keys 50001", "--keys 2"),
+    "bfs": ("--scale 9", "--scale 0"),
     "conjugate_gradient": ("--size 1001", "--size 2"),
     "work_queue": ("--limit 100000", "--limit 3"),
     "completions_tour": ("--count 100", "--count 1"),

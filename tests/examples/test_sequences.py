@@ -24,7 +24,8 @@ ENCODINGS = {
     "plain": str.encode,
     "windows": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
     "old mac": lambda text: text.replace("\n", "\r").encode(),
-    "utf-16": lambda text: text.encode("utf-16"),
+    "bzip2": lambda text: bz2.compress(text.encode()),
+    "xz": lambda text: lzma.compress(text.encode()),
     "gzip": lambda text: gzip.compress(text.encode()),
     "bgzip": lambda text: b"".join(gzip.compress(part.encode()) for part in text.partition("T")),
 }
@@ -51,8 +52,9 @@ def test_every_spelling_gives_the_same_sequences(tmp_path, layout):
         (b"@a\nACGT\n", "the record at line 1 has no [+] line"),
         (b"@a\nACGT\n+\nII", "the record at line 1 has 4 bases but 2 quality scores"),
         (b"@a\nAC\n+\nII\n>b\nAC\n", "line 5 should start a record with @"),
-        (bz2.compress(b">a\nACGT\n"), "neither text nor gzipped text"),
-        (lzma.compress(b">a\nACGT\n"), "neither text nor gzipped text"),
+        (b"@a\nACGT\n+\nII\n@bcd\nAC\n+\nII\n", "4 bases but 2 quality scores: .* too short"),
+        (b"@a\nACGT\n+\nIIIII\n", "4 bases but 5 quality scores: .* too long"),
+        (">a\nACGT\n".encode("utf-16"), "not UTF-8 text"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

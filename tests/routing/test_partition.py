@@ -1,15 +1,12 @@
 """The split by owner, in its compiled form if there is one, and in its Python form."""
 
-import runpy
-from pathlib import Path
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
+from python_forms import python_form
 
 from pgas._raw import partition as installed
 
-PLAIN = SimpleNamespace(**runpy.run_path(str(Path(installed.__file__).with_name("partition.py"))))
+PLAIN = python_form(installed)
 pytestmark = pytest.mark.parametrize("partition", [installed, PLAIN], ids=["installed", "plain"])
 
 

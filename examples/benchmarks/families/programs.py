@@ -1,5 +1,6 @@
 """The examples at their default sizes. Each peer has the same kernels, and other communication."""
 
+import bfs
 import heat
 import kmers
 import numpy as np
@@ -10,6 +11,7 @@ from memory import shared
 from timing import MPI, Bench, Sides, comm, on_all
 
 import pgas
+from families.routing import exchange, hashed, summary
 
 SECTION = "programs"
 
@@ -53,20 +55,22 @@ async def diffuse(bench: Bench) -> Sides:
 
 def _count_kmers(text: kmers.Text, k: int) -> kmers.Tally:
     """`kmers.count` with `Isend` and matched probes: no pickling, and no step in lockstep."""
-    shard, status, sends = kmers.Shard(), MPI.Status(), []
+    batches, status, sends = [], MPI.Status(), []
     starts = range(0, len(text), kmers.BATCH)
     expected = comm.allreduce(len(starts)) - len(starts)
 
     def receive(message: MPI.Message) -> None:
         batch = np.empty(status.Get_count(MPI.UINT64_T), np.uint64)
         message.Recv(batch)
-        shard.add(batch)
+        batches.append(batch)
 
     for start in starts:
         found = kmers.encode(text[start : start + kmers.BATCH + k - 1], k)
-        for owner, batch in enumerate(kmers.by_owner(found, comm.size)):
+        owners = hashed(found).astype(np.uint8)
+        cuts = np.bincount(owners, minlength=comm.size).cumsum()[:-1]
+        for owner, batch in enumerate(np.split(found[owners.argsort(kind="stable")], cuts)):
             if owner == comm.rank:
-                shard.add(batch)
+                batches.append(batch)
             else:
                 sends.append(comm.Isend(batch, owner))
         while message := comm.Improbe(status=status):
@@ -76,16 +80,41 @@ def _count_kmers(text: kmers.Text, k: int) -> kmers.Tally:
     for _ in range(expected):
         receive(comm.Mprobe(status=status))
     MPI.Request.Waitall(sends)
-    return shard.tally()
+    return np.unique(np.concatenate(batches), return_counts=True)
 
 
 @form("21-mers of 20,000 reads")
 async def count_kmers(bench: Bench) -> Sides:
     texts = kmers.deal(kmers.simulate(1000 if bench.quick else 20_000), 21, 2)
-    mine = [list(kmers.by_owner(kmers.encode(text, 21), 2))[bench.me] for text in texts]
-    bench.expected = np.unique(np.concatenate(mine), return_counts=True)
-    yield on_all("pgas", lambda: kmers.count(texts[bench.me], 21))
-    yield on_all("mpi4py", lambda: _count_kmers(texts[bench.me], 21))
+    every = np.concatenate([kmers.encode(text, 21) for text in texts])
+    bench.expected, text = summary(*np.unique(every, return_counts=True)), texts[bench.me]
+
+    async def ours() -> object:
+        return await pgas.reduce_all(summary(*await kmers.count(text, 21)))
+
+    yield on_all("pgas", ours)
+    yield on_all("mpi4py", lambda: comm.allreduce(summary(*_count_kmers(text, 21))))
+
+
+def _search(graph: bfs.Graph) -> bfs.Vertices:
+    """`bfs.search` with `Alltoallv`."""
+    depths, depth = np.full(len(graph.starts) - 1, -1, np.int32), 0
+    frontier = bfs.visit(depths, np.zeros(int(comm.rank == 0), np.int32), depth)
+    while comm.allreduce(len(frontier)):
+        found, depth = bfs.neighbours(graph, frontier), depth + 1
+        rows = found // comm.size
+        frontier = bfs.visit(depths, exchange(found - rows * comm.size, rows), depth)
+    return depths
+
+
+@form("breadth-first search, R-MAT of scale 18")
+async def search(bench: Bench) -> Sides:
+    scale = 8 if bench.quick else 18
+    tails, heads = bfs.rmat(scale, 16 << scale, seed=1)
+    bench.expected = bfs.search_serially(tails, heads, 1 << scale)[bench.me :: 2]
+    graph = await bfs.build(tails[bench.me :: 2], heads[bench.me :: 2], 1 << scale)
+    yield on_all("pgas", lambda: bfs.search(graph))
+    yield on_all("mpi4py", lambda: _search(graph))
 
 
 def _sort(keys: sample_sort.Keys) -> sample_sort.Keys:

@@ -1,0 +1,1 @@
+"""Irregular communication: `route`, `rpc_many` and `DistMap`, on top of collectives and RPC."""
