@@ -15,7 +15,7 @@ cdef object _name_result
 cdef class RpcServer:
     cdef Engine _engine
     cdef Persona _master
-    cdef object _client, _registry, _start_task, _unstarted, _batch_runner
+    cdef object _client, _registry, _start_task, _unstarted, _resumed, _batch_runner
     cdef dict tables, queued, _arrived, _probes, _promised
     cdef list gate
     cdef readonly long long finished, running

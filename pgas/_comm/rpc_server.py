@@ -56,6 +56,8 @@ class RpcServer:
         self._unstarted: deque[tuple[int, int, CoroutineType[Any, Any, Any]]] = deque()
         self._promised: dict[int, tuple[Future[Any], int, int]] = {}
         """By `id`: a future that a handler returned, and the peer and reply that await it."""
+        self._resumed: deque[tuple[int, int, int, Payload]] = deque()
+        """Calls that waited for a construction. They go before any that are queued."""
         self.gate: list[Item] | None = None
         self.finished = 0
         """How many calls without a reply have run to their end."""
@@ -149,6 +151,7 @@ class RpcServer:
 
     def _run_alone(self, work: tuple[int, int, int, Payload]) -> None:
         if self.gate is None:
+            self._run_resumed(None)
             peer, number, reply, packed = work
             self._run(peer, self._table(peer), number, reply, packed, 0, len(packed))
         else:
@@ -166,6 +169,8 @@ class RpcServer:
                 raise RankFailed(
                     f"rank {self._engine.rank} got a malformed message from rank {peer}: {cause}"
                 ) from cause
+            if self._resumed:
+                self._run_resumed(None)
             self._run(peer, table, number, reply, calls, start, source.position)
 
     def _run(
@@ -196,7 +201,16 @@ class RpcServer:
             self.finished += 1
 
     def _resume(self, work: tuple[int, int, int, Payload]) -> None:
-        self._master._post(self._run_alone, work)
+        self._resumed.append(work)
+        self._master._post(self._run_resumed, None)
+
+    def _run_resumed(self, _: None) -> None:
+        if self.gate is not None:
+            self.gate.append((self._run_resumed, None))
+            return
+        while self._resumed:
+            peer, number, reply, packed = self._resumed.popleft()
+            self._run(peer, self._table(peer), number, reply, packed, 0, len(packed))
 
     def follow(self, peer: int, reply: int, result: Any) -> None:
         """Conclude a call once `result`, which may be a coroutine or a future, has a value."""
