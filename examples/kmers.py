@@ -73,6 +73,8 @@ def load(path: Path) -> Text:
             text += f"{sequence}N".encode()
             if done % 1_000_000 == 0:
                 print(f"read {done:,} sequences", file=sys.stderr, flush=True)
+    except ImportError as error:
+        sys.exit(f"cannot read {path}: {error}; pip install xopen")
     except Exception as error:  # Each decompressor has its own.
         sys.exit(f"cannot read {path}: {getattr(error, 'strerror', None) or error}")
     return np.frombuffer(text, np.uint8)

@@ -70,6 +70,7 @@ def test_heat_draws_a_picture(tmp_path):
 
 
 def test_kmers_counts_a_file_as_a_counter_does(tmp_path):
+    pytest.importorskip("xopen")
     reads = ["ACGTACGTTTTTTGA", "TTTTNACGTACG", "ACG", "GGGGGGACGTA"]
     path = tmp_path / "reads.fastq.gz"
     path.write_bytes(

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+pytest.importorskip("xopen")
+
 read_sequences = runpy.run_path(Path(__file__).parents[2] / "examples/sequences.py")[
     "read_sequences"
 ]
