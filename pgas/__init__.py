@@ -51,6 +51,7 @@ _HOMES = {
         "gather",
         "reduce_all",
         "reduce_one",
+        "reduce_scatter",
         "scan",
         "scatter",
     ),
@@ -116,6 +117,7 @@ if _typing.TYPE_CHECKING:
     from ._ops.collectives import gather as gather
     from ._ops.collectives import reduce_all as reduce_all
     from ._ops.collectives import reduce_one as reduce_one
+    from ._ops.collectives import reduce_scatter as reduce_scatter
     from ._ops.collectives import scan as scan
     from ._ops.collectives import scatter as scatter
     from ._ops.dist_object import DistObject as DistObject

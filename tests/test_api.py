@@ -24,7 +24,7 @@ NAMES = """
     route rpc_many DistMap
     rpc rpc_ff DistObject
     Team world local_team quiesce
-    barrier broadcast reduce_all reduce_one scan gather all_gather scatter all_to_all
+    barrier broadcast reduce_all reduce_one reduce_scatter scan gather all_gather scatter all_to_all
     atomic fence flush stats Window Mode Attr
     PgasError NullPointerError SharedHeapError ProgressError CollectiveMismatch EpochError
     RankFailed RemoteError DeadlockError

@@ -12,7 +12,6 @@ import pytest
 import trio
 
 import pgas
-from pgas._ops.collectives import reduce_scatter
 
 everywhere = pytest.mark.spmd(ranks=3, transports=["shm", "tcp", "mixed"])
 
@@ -29,7 +28,7 @@ async def test_a_scalar_nan_wins_min_and_max_whichever_rank_holds_it():
                 x = kind("nan" if me == holder else me)
                 assert math.isnan(await pgas.reduce_all(x, op))
                 assert math.isnan((await pgas.reduce_all((x, me), op))[0])
-                assert math.isnan(await reduce_scatter([x] * n, op))
+                assert math.isnan(await pgas.reduce_scatter([x] * n, op))
                 assert math.isnan(await pgas.scan(x, op)) == (me >= holder)
                 assert math.isnan(await pgas.scan(x, op, exclusive=True) or 0) == (me > holder)
                 assert math.isnan(await pgas.reduce_one(x, op, 1) or 0) == (me == 1)
@@ -152,7 +151,7 @@ async def test_out_may_be_the_input():
         assert np.array_equal(await pgas.all_to_all(x, out=x), whole[:, me])
         for row in 0, 2:
             x = whole[me].copy()
-            assert np.array_equal(await reduce_scatter(x, out=x[row]), whole[:, me].sum(0))
+            assert np.array_equal(await pgas.reduce_scatter(x, out=x[row]), whole[:, me].sum(0))
 
 
 @everywhere
@@ -171,18 +170,18 @@ async def test_an_out_that_does_not_fit_is_an_error_and_the_team_goes_on():
 @everywhere
 async def test_reduce_scatter_gives_each_member_its_reduction():
     me, ranks = pgas.rank_me(), range(pgas.rank_n())
-    assert await reduce_scatter([f"{me}{to} " for to in ranks]) == f"0{me} 1{me} 2{me} "
-    assert await reduce_scatter(np.arange(3) + me, lambda a, b: a * b) == math.perm(me + 2, 3)
+    assert await pgas.reduce_scatter([f"{me}{to} " for to in ranks]) == f"0{me} 1{me} 2{me} "
+    assert await pgas.reduce_scatter(np.arange(3) + me, lambda a, b: a * b) == math.perm(me + 2, 3)
     for length in LENGTHS:
         pieces = [np.full(length * to, me + to, np.int32) for to in ranks]
-        total = await reduce_scatter(pieces)
+        total = await pgas.reduce_scatter(pieces)
         assert total.dtype == np.int32
         assert total.tolist() == [3 + 3 * me] * (length * me)
         for out in np.zeros(length * me, np.int32), np.zeros(length * me):
-            assert await reduce_scatter(pieces, max, out=out) is out
+            assert await pgas.reduce_scatter(pieces, max, out=out) is out
             assert (out == 2 + me).all()
     with pytest.raises(pgas.CollectiveMismatch, match="with shape"):
-        await reduce_scatter([np.ones(1 + me)] * 3)
+        await pgas.reduce_scatter([np.ones(1 + me)] * 3)
 
 
 @everywhere

@@ -10,7 +10,6 @@ from memory import Array, counting
 from timing import MPI, Bench, Side, Sides, Step, comm, on_all
 
 import pgas
-from pgas._ops.collectives import reduce_scatter
 
 Maker = Callable[[int], Any]
 """Gives a different value for each number."""
@@ -236,7 +235,7 @@ async def all_to_all_out(bench: Bench, make: Maker) -> Sides:
 
 
 @form("reduce_scatter, {make}", make=ARRAYS)
-async def reduce_scatter_(bench: Bench, make: Maker) -> Sides:
+async def reduce_scatter(bench: Bench, make: Maker) -> Sides:
     values = [make(2 * bench.me + to) for to in range(2)]
     whole, bench.expected = np.array(values), make(bench.me) + make(2 + bench.me)
 
@@ -244,7 +243,7 @@ async def reduce_scatter_(bench: Bench, make: Maker) -> Sides:
         comm.Reduce_scatter_block(whole, result := np.empty_like(values[0]))
         return result
 
-    yield on_all("pgas", lambda: reduce_scatter(values))
+    yield on_all("pgas", lambda: pgas.reduce_scatter(values))
     yield on_all("Reduce_scatter_block", of_arrays)
 
 
