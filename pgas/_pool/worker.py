@@ -106,10 +106,13 @@ class Worker:
 
     async def _step(self) -> int | None:
         """Do a task; or what a message says, and return its kind."""
-        if self._serving and (task := await self._next_task()):
+        with self._here.membership.deadlocks.idle():
+            task = await self._next_task() if self._serving else None
+        if task:
             await self._do_task(task)
             return None
-        kind, number, parts = await self._receive()
+        with self._here.membership.deadlocks.idle():
+            kind, number, parts = await self._receive()
         if kind == channel.RUN:
             self._serving = False
             await self._do_call(parts[0])
@@ -226,8 +229,8 @@ class Worker:
         """Run RPCs until there is a task; `None` if there is a message instead."""
         thread = this_thread()
         while True:
-            if self._here.master._queue or job.poll():
-                thread.home._post(self._catch_up, None)
+            if self._has_work():
+                thread.home._queue.appendleft((self._catch_up, None))
                 with suppress(Exception):  # The stopper has it.
                     progress()
                 if self._here.rpc_server.running:
@@ -240,9 +243,12 @@ class Worker:
             if self._channel.inbox:
                 return None
             with self._sleeper.armed(thread.sleepers) as longest:
-                if not job.poll() and not self._here.master._queue:
+                if not self._has_work():
                     with trio.move_on_after(longest):
                         await trio.lowlevel.wait_readable(self._wakeups.fileno())
+
+    def _has_work(self) -> bool:
+        return job.poll() or any(persona._queue for persona in this_thread().personas)
 
     def _take_task(self) -> bool:
         if not self._task:
