@@ -65,6 +65,8 @@ _HOMES = {
     "_ops.vis": ("rget_irregular", "rget_regular", "rput_irregular", "rput_regular"),
     "_fixture": ("fixture",),
     "_ops.windows": ("Mode", "Window"),
+    "_pool.executor": ("Pool",),
+    "_pool.parallel_map": ("parallel_map",),
     "_routing.calls": ("rpc_many",),
     "_routing.dist_map": ("DistMap",),
     "_routing.route": ("route",),
@@ -143,6 +145,8 @@ if _typing.TYPE_CHECKING:
     from ._ops.vis import rput_regular as rput_regular
     from ._ops.windows import Mode as Mode
     from ._ops.windows import Window as Window
+    from ._pool.executor import Pool as Pool
+    from ._pool.parallel_map import parallel_map as parallel_map
     from ._routing.calls import rpc_many as rpc_many
     from ._routing.dist_map import DistMap as DistMap
     from ._routing.route import route as route
@@ -152,6 +156,8 @@ else:
     def __getattr__(name):
         if name == "atomic":
             return __import__("pgas.atomic").atomic
+        if name == "load_ipython_extension":  # For `%load_ext pgas`, and no part of the interface.
+            return __import__("pgas._pool.magic", fromlist=["register"]).register
         for home, names in _HOMES.items():
             if name in names:
                 value = getattr(__import__(f"pgas.{home}", fromlist=[name]), name)

@@ -14,7 +14,7 @@ import pgas
 
 NAMES = """
     fixture
-    run init spawn rank_me rank_n initialized
+    run init spawn Pool parallel_map rank_me rank_n initialized
     new_array delete to_global_ptr GlobalPtr GlobalView
     rput rget copy rput_regular rget_regular rput_irregular rget_irregular
     operation_cx source_cx remote_cx
