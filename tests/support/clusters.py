@@ -115,6 +115,15 @@ def _mpiexec_command(size, ssh=None):
     return [path, *(far if ssh else near).split(), "-n", size]
 
 
+def _mpiexec_without_size(size):
+    """For one host, with the job's size left out of the environment."""
+    path, is_mpich = _mpiexec()
+    if is_mpich:
+        return [path, "-pmi-port", *_mpiexec_command(size)[1:]]
+    flags = "--allow-run-as-root --map-by :oversubscribe --bind-to none -n"
+    return [Path(path).with_name("prterun"), *flags.split(), size]
+
+
 class Cluster(ExitStack):
     """Starts processes and hosts, and ends whatever is left of them on exit."""
 
@@ -169,9 +178,11 @@ class Cluster(ExitStack):
     def srun(self, text, size, *args, deadline=60, **options):
         return combined(self.tasks(text, size, *args, **options), deadline)
 
-    def mpiexec(self, text, size, *args, env=None, hosts=None, deadline=60):
+    def mpiexec(self, text, size, *args, env=None, hosts=None, deadline=60, without_size=False):
         first = hosts[0] if hosts else self.host()
         launcher = _mpiexec_command(size, hosts and self._remote_shell(hosts))
+        if without_size:
+            launcher = _mpiexec_without_size(size)
         command = [*first.enter, *launcher, sys.executable, self.program(text), *args]
         return self.start(command, env).finish(deadline)
 

@@ -1,4 +1,4 @@
-"""Ranks that a cluster's own launcher started: `mpiexec` or `srun`.
+"""Ranks that a cluster's own launcher started: `mpiexec`, `srun` and the like.
 
 They meet once, through MPI or a shared directory, to join themselves into a tree of TCP
 connections. That tree then does what `pgas-run` would: it carries each job's exchanges, and ends
@@ -22,6 +22,10 @@ def detect() -> Bootstrap:
         if _settings.load().timeout is None:
             return Alone()
         place = launchers.Placement(0, 1)  # A member enforces its own timeout.
+    if not place.size:
+        from pgas._job.cluster.rendezvous import ask_size
+
+        place = ask_size(place, _settings.load())
     if place.hint:
         print(f"pgas: {place.hint}", file=sys.stderr)
     from pgas._job.cluster.member import Member  # Too slow to import for nothing.

@@ -31,6 +31,7 @@ _ROUND_OF_WORD = 0.25
 """Seconds for word to reach every rank, and for them to print."""
 
 _TIMED_OUT = 124
+_INTERRUPTED = 128 + signal.SIGINT
 _MEETING = -1  # The number of the job that joining the tree counts as.
 
 
@@ -48,6 +49,7 @@ class Member(Bootstrap):
         self._fatal: Failure | None = None
         self._is_cause = False
         settings = _settings.load()
+        self._grace = settings.grace
         if settings.timeout is not None:
             self._limit_time(settings.timeout)
         if self.size > 1:
@@ -95,22 +97,25 @@ class Member(Bootstrap):
 
     # The tree's listener
 
-    def job_abandoned(self, job: int) -> None:
+    def job_abandoned(self, job: int, failure: Failure) -> None:
         def insist() -> None:
             # Still in the job, this rank is computing, or in an MPI call that will never return.
             if self._job == job and self._tree is not None:
                 self._tree.end_all(self._tree.abandoned[job])
 
         if self._job <= job:
-            _after(GRACE, insist)
+            _after(self._time_to_unwind(failure), insist)
 
     def all_must_end(self, failure: Failure, is_news: bool) -> None:
-        """See that this process is gone in `GRACE` seconds. Slurm would leave it running."""
+        """See that this process is soon gone. Slurm would leave it running."""
         self._fatal = failure
         if is_news:
             _say(f"pgas: {failure.cause}\n")
         _after(0, self._show_waits if failure.status == _TIMED_OUT else _flush)
-        _after(GRACE, lambda: _exit(failure.status))
+        _after(self._time_to_unwind(failure), lambda: _exit(failure.status))
+
+    def _time_to_unwind(self, failure: Failure) -> float:
+        return self._grace if failure.status == _INTERRUPTED else GRACE
 
     # The end of the process
 
@@ -191,7 +196,7 @@ def _failure(rank: int, error: BaseException) -> Failure:
         status = error.code % 256 if isinstance(error.code, int) else 1
         return Failure(False, rank, status or 1, f"rank {rank} called sys.exit({error.code!r})")
     if isinstance(error, KeyboardInterrupt):
-        return Failure(False, rank, 128 + signal.SIGINT, f"rank {rank} was interrupted")
+        return Failure(False, rank, _INTERRUPTED, f"rank {rank} was interrupted")
     summary = traceback.format_exception_only(error)[0].strip()
     return Failure(isinstance(error, RankFailed), rank, 1, f"rank {rank} failed: {summary}")
 

@@ -10,11 +10,15 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pgas._errors import PgasError, RankFailed
 from pgas._job.cluster.launchers import Placement
 from pgas._job.cluster.watchdog import Watchdog
 from pgas._settings import Settings
+
+if TYPE_CHECKING:
+    from mpi4py.MPI import Intracomm
 
 Gather = Callable[[bytes], list[bytes]]
 """Gives every rank this rank's card, and returns all of theirs by rank."""
@@ -27,24 +31,59 @@ def meet(place: Placement, settings: Settings) -> AbstractContextManager[Gather]
     # The directory comes first: it is the remedy for an mpi4py that does not suit the launcher.
     if settings.rendezvous is not None:
         return _in_directory(place, Path(settings.rendezvous), settings.join_timeout)
-    if find_spec("mpi4py") is None:
-        raise _no_way(place, "mpi4py is not installed")
+    if not place.serves_mpi:
+        raise PgasError(
+            f"this is rank {place.rank} of {place.size} ({place.source}), but it cannot find the "
+            "others: its launcher does not start MPI. Set PGAS_RENDEZVOUS to a private directory "
+            "that every host shares"
+        )
     return _through_mpi(place, settings.join_timeout)
 
 
-def _no_way(place: Placement, why: str) -> PgasError:
-    return PgasError(
-        f"this is rank {place.rank} of {place.size} ({place.source}), but it cannot find the "
-        f"others: {why}. Either install mpi4py for the launcher's MPI (`pip install 'pgas[mpi]'`), "
-        "or set PGAS_RENDEZVOUS to a private directory that every host shares"
-    )
+def ask_size(place: Placement, settings: Settings) -> Placement:
+    """`place` with the size that MPI gives, for a launcher that names only the rank."""
+    try:
+        with _mpi_world(place, settings.join_timeout) as world:
+            return place._replace(size=world.size)
+    except _NoMpi as why:
+        problem = (
+            f"the launcher gives a rank ({place.source}) but not the number of ranks, and MPI "
+            f"cannot tell: {why}. Either install mpi4py for the launcher's MPI (`pip install "
+            "'pgas[mpi]'`), or set PGAS_RENDEZVOUS and have each process export PMI_RANK and "
+            "PMI_SIZE"
+        )
+    if place.rank:
+        raise PgasError(problem)
+    # It may well be alone. If it is not, the others fail.
+    return Placement(0, 1, hint=f"this is a job of one rank, because {problem}")
+
+
+class _NoMpi(Exception):
+    """Why MPI is of no use here."""
 
 
 @contextmanager
 def _through_mpi(place: Placement, timeout: float) -> Iterator[Gather]:
+    try:
+        with _mpi_world(place, timeout) as world:
+            yield world.allgather
+    except _NoMpi as why:
+        raise PgasError(
+            f"this is rank {place.rank} of {place.size} ({place.source}), but it cannot find the "
+            f"others: {why}. Either install mpi4py for the launcher's MPI (`pip install "
+            "'pgas[mpi]'`), or set PGAS_RENDEZVOUS to a private directory that every host shares"
+        ) from why.__cause__
+
+
+@contextmanager
+def _mpi_world(place: Placement, timeout: float) -> Iterator[Intracomm]:
+    """`COMM_WORLD`, if it agrees with the launcher. The process is killed after `timeout`."""
+    if find_spec("mpi4py") is None:
+        raise _NoMpi("mpi4py is not installed")
+    of_size = f" of {place.size}" if place.size else ""
     watchdog = Watchdog(
         timeout,
-        f"pgas: rank {place.rank} of {place.size} waited {timeout:g} s in MPI for the other "
+        f"pgas: rank {place.rank}{of_size} waited {timeout:g} s in MPI for the other "
         f"ranks, and at least one never arrived. {_LONGER}",
     )
     try:
@@ -52,19 +91,18 @@ def _through_mpi(place: Placement, timeout: float) -> Iterator[Gather]:
             from mpi4py import MPI
         except (ImportError, RuntimeError) as error:
             why = f"mpi4py cannot load an MPI library ({str(error).splitlines()[0]})"
-            raise _no_way(place, why) from error
+            raise _NoMpi(why) from error
         if MPI.Is_finalized():
-            raise _no_way(place, "the program has finalized MPI")
+            raise _NoMpi("the program has finalized MPI")
         if not MPI.Is_initialized():
-            raise _no_way(place, "the program has imported mpi4py but not initialized MPI")
+            raise _NoMpi("the program has imported mpi4py but not initialized MPI")
         world = MPI.COMM_WORLD
-        if (world.rank, world.size) != (place.rank, place.size):
-            raise _no_way(
-                place,
+        if world.rank != place.rank or place.size not in (0, world.size):
+            raise _NoMpi(
                 f"mpi4py's {MPI.get_vendor()[0]} takes it for rank {world.rank} of {world.size}, "
-                "so it does not work with this launcher (under srun, see `srun --mpi=list`)",
+                "so it does not work with this launcher (under srun, see `srun --mpi=list`)"
             )
-        yield world.allgather
+        yield world
     finally:
         watchdog.dismiss()
 

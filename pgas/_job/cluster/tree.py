@@ -32,7 +32,7 @@ class Failure(NamedTuple):
 class Listener(Protocol):
     """What a tree tells of failures. It calls with its lock held, on any thread."""
 
-    def job_abandoned(self, job: int) -> None:
+    def job_abandoned(self, job: int, failure: Failure) -> None:
         """Some rank has given up the job of this number."""
 
     def all_must_end(self, failure: Failure, is_news: bool) -> None:
@@ -125,7 +125,7 @@ class Tree:
                 self.abandoned[job] = failure
                 self._spread(_ABANDONED, (job, tuple(failure)))
             if known is None:
-                self._listener.job_abandoned(job)
+                self._listener.job_abandoned(job, failure)
 
     def end_all(self, failure: Failure, *, is_news: bool = True) -> None:
         """Tell every rank that its process must end, unless they have been told."""

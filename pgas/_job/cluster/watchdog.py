@@ -8,7 +8,8 @@ import sys
 
 _PROGRAM = """
 import os, select, signal, sys
-signal.signal(signal.SIGINT, signal.SIG_IGN)
+for number in signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2:
+    signal.signal(number, signal.SIG_IGN)
 _, parent, seconds, message = sys.argv
 if not select.select([0], [], [], float(seconds))[0] and os.getppid() == int(parent):
     print(message, file=sys.stderr, flush=True)
