@@ -12,7 +12,6 @@ import os
 import sys
 import threading
 import time
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -88,8 +87,7 @@ class Tracer(Observer):
             pass
         except OSError as error:
             self.close()
-            message = f"the trace of rank {self._rank} stops here: {error}"
-            warnings.warn(message, RuntimeWarning, stacklevel=1)
+            _say(f"the trace of rank {self._rank} stops here: {error.strerror}")
 
     def close(self) -> None:
         self._file.close()
@@ -125,12 +123,23 @@ def merge(path: str, size: int, *, extend: bool = False) -> None:
     """Move the parts of `size` ranks into `path`; with `extend`, after the events that it has."""
     earlier = list(_events(path)) if extend else []
     parts = (_events(_part(path, rank)) for rank in range(size))
-    with open(path, "w") as merged:
-        merged.write(_OPENING)
-        for number, event in enumerate(itertools.chain(earlier, *parts)):
-            merged.write(f"{',' if number else ''}\n{event}")
-        merged.write("\n]}\n")
+    try:
+        with open(path, "w") as merged:
+            merged.write(_OPENING)
+            for number, event in enumerate(itertools.chain(earlier, *parts)):
+                merged.write(f"{',' if number else ''}\n{event}")
+            merged.write("\n]}\n")
+    except OSError as error:
+        with suppress(OSError):
+            os.truncate(path, 0)  # Half of it is of no use, and the disk may need the room.
+        _say(f"cannot write the trace to {path}: {error.strerror}")
     discard_parts(path, size)
+
+
+def _say(text: str) -> None:
+    """A trace that fails does not fail the job, even if standard error is on the same full disk."""
+    with suppress(OSError):
+        sys.stderr.write(f"pgas: {text}\n")
 
 
 def _events(path: str) -> Iterator[str]:

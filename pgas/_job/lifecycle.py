@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import os
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
@@ -14,22 +13,12 @@ import trio
 from .._async import job
 from .._async.waiting import require_trio
 from .._errors import ProgressError
-from . import bootstrap, cluster
+from . import bootstrap, cluster, forks
 from . import waiting as waiting  # Loaded now, because the launcher asks it from a signal handler.
 from .membership import Membership
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
-
-_forked_in_trio = False
-
-
-def _note_fork() -> None:
-    global _forked_in_trio
-    _forked_in_trio = trio.lowlevel.in_trio_run()
-
-
-os.register_at_fork(after_in_child=_note_fork)
 
 
 def run(main: Callable[[*Args], Awaitable[T]], *args: *Args) -> T:
@@ -49,7 +38,7 @@ def run(main: Callable[[*Args], Awaitable[T]], *args: *Args) -> T:
         raise ProgressError(f"pgas.run was called inside a job; here, write `await {name}()`")
     if not trio.lowlevel.in_trio_run():
         return trio.run(_run, main, args)
-    if not _forked_in_trio:
+    if not forks.inside_trio:
         raise ProgressError(
             "pgas.run starts trio, which is running already; use `async with pgas.init():` here"
         )

@@ -13,8 +13,9 @@ from typing import NamedTuple, NoReturn
 from pgas import _settings
 
 from . import resources
+from .link import INTERRUPTED
 from .output import Outlet
-from .signals import Signals
+from .signals import ENDING, TIME_TO_CLOSE, Signals
 from .supervisor import Supervisor, check
 
 _USAGE = """pgas-run -n N [options] prog.py [args]
@@ -41,7 +42,8 @@ def _parse(argv: Sequence[str]) -> _Request:
         usage=_USAGE,
         description="Run a pgas program as N ranks on this machine.",
         epilog="Each option has a variable too (PGAS_TRANSPORT, PGAS_HEAP_SIZE, ...), which the "
-        "flag overrides. SIGUSR1 makes pgas-run print where every rank is waiting.",
+        "flag overrides. SIGTERM, SIGUSR1 and SIGUSR2 go to the ranks that handle them, and "
+        "SIGUSR1 also makes pgas-run print where every rank is waiting.",
         allow_abbrev=False,
     )
     parser.add_argument("-n", "-np", dest="n", metavar="N", help="the number of ranks")
@@ -127,7 +129,7 @@ def execute(argv: Sequence[str], signals: Signals) -> int:
     supervisor = Supervisor(outlets, title=program[:1], stdin=settings.stdin, inherited=inherited)
     try:
         supervisor.begin(size, flags, "pgas._launch.program", (is_module, program))
-        status, last_words = _supervise(supervisor, settings.timeout, signals, streams, outlets[-1])
+        status, last_words = _supervise(supervisor, settings, signals, streams, outlets[-1])
     except OSError as error:
         status, last_words = 2, f"cannot start the ranks: {error.strerror}"
     finally:
@@ -141,12 +143,13 @@ def execute(argv: Sequence[str], signals: Signals) -> int:
 
 def _supervise(
     supervisor: Supervisor,
-    timeout: float | None,
+    settings: _settings.Settings,
     signals: Signals,
     streams: list[_Stream],
     console: Outlet,
 ) -> tuple[int, str]:
     """Serve the job until it has to end. Return the status, and what to say last."""
+    timeout = settings.timeout
     deadline = monotonic() + (timeout or float("inf"))
     if timeout:
         signals.exit_within(timeout + 15 + supervisor.states.size / 8, _TIMED_OUT)
@@ -162,17 +165,56 @@ def _supervise(
                 break
             return _TIMED_OUT, f"timed out after {timeout:g} s\n{supervisor.survey()}"
         number = signals.pending.pop(0)
-        if number == signal.SIGUSR1:
-            console.say(f"pgas-run: where each rank is\n{supervisor.survey()}")
-        elif number == signal.SIGTSTP:
-            supervisor.signal(signal.SIGSTOP)
-            os.kill(os.getpid(), signal.SIGSTOP)
-            supervisor.signal(signal.SIGCONT)
-        else:
-            return 128 + number, f"interrupted by {signal.Signals(number).name}"
+        if number in ENDING:
+            return 128 + number, _stop(supervisor, number, settings.grace, signals, console)
+        _pass_on(supervisor, number, console)
     signals.exit_within(0, 0)
     cause = supervisor.states.cause()
     return (cause.status, str(cause)) if cause else (0, "")
+
+
+def _pass_on(supervisor: Supervisor, number: int, console: Outlet) -> None:
+    """Act on a signal that does not end the job."""
+    if number == signal.SIGTSTP:
+        supervisor.signal(signal.SIGSTOP)
+        os.kill(os.getpid(), signal.SIGSTOP)
+        supervisor.signal(signal.SIGCONT)
+        return
+    supervisor.forward(number)
+    if number == signal.SIGUSR1:
+        console.say(f"pgas-run: where each rank is\n{supervisor.survey()}")
+
+
+def _stop(
+    supervisor: Supervisor, number: int, grace: float, signals: Signals, console: Outlet
+) -> str:
+    """Let the ranks save their work, and return what to say last."""
+    words = f"interrupted by {signal.Signals(number).name}"
+    # One request may come twice: `timeout` signals its child, and then its whole group.
+    signals.pending[:] = [other for other in signals.pending if other != number]
+    if number == signal.SIGINT:
+        supervisor.interrupt()
+    elif not supervisor.forward(number):
+        return words
+    deadline = monotonic() + grace
+
+    def hurried() -> bool:
+        signals.exit_within(max(deadline - monotonic(), 0) + TIME_TO_CLOSE, 128 + number)
+        while signals.pending:
+            if (later := signals.pending.pop(0)) in (signal.SIGINT, signal.SIGQUIT):
+                return True
+            if later not in ENDING:
+                _pass_on(supervisor, later, console)
+        return False
+
+    late = supervisor.wind_down(grace, hurried)
+    if late and monotonic() >= deadline:
+        ranks = f"rank {late[0]}" + f" and {len(late) - 1} more" * (len(late) > 1)
+        words += f"; killed {ranks}, still running after {grace:g} s (--grace allows longer)"
+    for failure in supervisor.states.failures.values():
+        if failure.detail and not failure.echo and failure.status != INTERRUPTED:
+            return f"{words}, and {failure}"
+    return words
 
 
 def _trouble_writing(streams: list[_Stream]) -> tuple[int, str]:

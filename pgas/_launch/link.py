@@ -4,7 +4,7 @@ The link carries tuples of plain values, each starting with its kind:
 
     to the rank      task TASK | cards ROUND CARDS | refused ROUND REASON | exit
     from the rank    card ROUND CARD | left | abandoned FAILURE | failed FAILURE | result VALUE |
-                     typed | watcher THREAD_ID
+                     typed | mpi4py | watcher THREAD_ID
 
 The probe is a second socket, which a thread of the rank serves whatever its program is doing. It
 carries single letters one way and text the other, so that `faulthandler` can write to it too.
@@ -25,6 +25,8 @@ STOP = b"!"
 END_OF_ANSWER = b"\0"
 DUMP_SIGNAL = signal.SIGURG
 """Makes `faulthandler` write to the probe. Harmless to a rank that has no handler yet."""
+INTERRUPTED = 128 + signal.SIGINT
+"""The status of a rank that Ctrl-C has ended."""
 
 _HEADER = 8
 

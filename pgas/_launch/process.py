@@ -55,6 +55,9 @@ class RankProcess:
             _, lifeline = share(*reversed(os.pipe()))
             starter = _STARTER.format(root=os.path.dirname(pgas.__path__[0]))
             flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+            # Ctrl-C waits until the rank has a task to interrupt.
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+            theirs.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
             self._popen = subprocess.Popen(
                 [sys.executable, *flags, "-u", "-c", starter, str(link), str(probe), *title],
                 stdin=None if has_stdin else subprocess.DEVNULL,
@@ -88,6 +91,14 @@ class RankProcess:
                 if info is not None:
                     self.returncode = info.si_status * (1 if info.si_code == os.CLD_EXITED else -1)
         return self.returncode
+
+    def handles(self, number: int) -> bool:
+        """Whether the rank is running, and has a handler for this signal."""
+        if self.poll() is not None:
+            return False
+        with open(f"/proc/{self.pid}/status", "rb") as status:
+            caught = status.read().partition(b"\nSigCgt:")[2].split()[0]
+        return bool(int(caught, 16) >> (number - 1) & 1)
 
     def signal_group(self, number: int) -> None:
         """Signal the rank and its children."""

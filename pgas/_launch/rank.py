@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import signal
 import sys
 from _thread import allocate_lock
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from pgas._errors import RankFailed
 from pgas._job import bootstrap
 
 from . import watcher
-from .link import Failure, Message, Task, encode, take_message
+from .link import INTERRUPTED, Failure, Message, Task, encode, take_message
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer, WriteableBuffer
@@ -111,6 +112,12 @@ def _chain(error: BaseException | None, seen: set[int]) -> Iterator[BaseExceptio
         error = error.__cause__ or error.__context__
 
 
+def _is_interrupt(error: BaseException) -> bool:
+    """Whether `error` is Ctrl-C and what follows from it, perhaps out of a nursery."""
+    interrupts, rest = BaseExceptionGroup("", [error]).split(KeyboardInterrupt)
+    return bool(interrupts) and not (rest and rest.split(RankFailed)[1])
+
+
 def _failure(rank: int, error: BaseException, value: Any = None) -> Failure:
     import traceback  # A job that goes well never pays for these.
 
@@ -118,7 +125,7 @@ def _failure(rank: int, error: BaseException, value: Any = None) -> Failure:
 
     echo = any(isinstance(link, RankFailed) for link in _chain(error, set()))
     if not isinstance(error, SystemExit):
-        status = 130 if isinstance(error, KeyboardInterrupt) else 1
+        status = INTERRUPTED if _is_interrupt(error) else 1
         detail = trim("".join(traceback.format_exception(error)))
         return Failure(rank, status, "failed", detail, echo, value)
     if error.code is None or isinstance(error.code, int):
@@ -156,6 +163,17 @@ def _announce_typing(link: Link) -> None:
     sys.stdin = sys.__stdin__ = stdin  # type: ignore[misc]
 
 
+class _MpiLookout:
+    """A finder that finds nothing, and tells the launcher when the program starts MPI."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name == "mpi4py.MPI":
+            self._link.send("mpi4py")
+
+
 def _perform(link: Link, task: Task) -> int:
     """Do `task` as its rank, report how it went, and return the status to exit with."""
     bootstrap.installed = Launched(link, task)
@@ -164,6 +182,7 @@ def _perform(link: Link, task: Task) -> int:
     if task.cores:
         os.sched_setaffinity(0, task.cores)
     try:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
         error, value = import_module(task.module).perform(task.payload)
     except BaseException as raised:
         if link.forked:
@@ -188,11 +207,15 @@ def main() -> None:
     link = Link(int(sys.argv[1]))
     watcher.start(int(sys.argv[2]), link.send)
     _unbuffer_output()
+    sys.meta_path.insert(0, _MpiLookout(link))
     if os.isatty(0):
         _announce_typing(link)
-    while (message := link.receive()) != ("exit",):
-        if message[0] == "task":
-            task = Task(*message[1])
-            status = _perform(link, task)
-            if task.last:
-                sys.exit(status)
+    try:
+        while (message := link.receive()) != ("exit",):
+            if message[0] == "task":
+                task = Task(*message[1])
+                status = _perform(link, task)
+                if task.last:
+                    sys.exit(status)
+    except KeyboardInterrupt:  # Between tasks, so nobody needs its traceback.
+        sys.exit(INTERRUPTED)

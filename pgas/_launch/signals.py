@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import signal
 
-_ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
-_NOTED = (*_ENDING, signal.SIGUSR1, signal.SIGTSTP)
+ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+_NOTED = (*ENDING, signal.SIGUSR1, signal.SIGUSR2, signal.SIGTSTP)
+TIME_TO_CLOSE = 5
+"""Seconds for the launcher to end the ranks and pass on their output."""
 
 
 class Signals:
@@ -23,8 +25,8 @@ class Signals:
 
     def note(self, number: int, _frame: object) -> None:
         self.pending.append(number)
-        if number in _ENDING:
-            self.exit_within(5, 128 + number)
+        if number in ENDING:
+            self.exit_within(TIME_TO_CLOSE, 128 + number)
 
     def exit_within(self, seconds: float, status: int) -> None:
         """Exit by then even if a reader that has stalled keeps the loop inside a write.

@@ -93,6 +93,7 @@ class Supervisor:
         self._readers: dict[int, Callable[[bytes], None]] = {}
         self._links: dict[int, _Member] = {}
         self._last = True
+        self._warned_of_mpi = False
         self._trace: str | None = None
 
     def begin(
@@ -161,6 +162,33 @@ class Supervisor:
         """Signal every rank and its children."""
         for member in self._members:
             member.process.signal_group(number)
+
+    def forward(self, number: int) -> bool:
+        """Signal the ranks that have a handler, and return whether any has."""
+        handlers = [member.process for member in self._members if member.process.handles(number)]
+        for process in handlers:
+            os.kill(process.pid, number)
+        return bool(handlers)
+
+    def interrupt(self) -> None:
+        """Do to every rank and its children what Ctrl-C does to a program."""
+        # All at one moment. Otherwise a rank could first hear that another has left the job, and
+        # the signal would then cut its cleaning up short.
+        self.signal(signal.SIGSTOP)
+        try:
+            self.signal(signal.SIGINT)
+        finally:
+            self.signal(signal.SIGCONT)
+
+    def wind_down(self, grace: float, hurried: Callable[[], object] = bool) -> list[int]:
+        """Serve the ranks while they end, even if some fail. Then kill and return the rest."""
+        try:
+            self._serve(grace, lambda: self.finished or hurried())
+        finally:
+            late = [m for m in self._members if not self.finished and m.process.poll() is None]
+            for member in late:
+                member.process.signal_group(signal.SIGKILL)
+        return [member.rank for member in late]
 
     def flush(self) -> None:
         """Pass on all the output that the ranks have written so far, and gather their trace."""
@@ -298,10 +326,20 @@ class Supervisor:
             if message == ("typed",):
                 for outlet in self._outlets:
                     outlet.typed(member.rank)
+            elif message == ("mpi4py",):
+                self._warn_of_mpi()
             elif message[0] == "watcher":
                 member.watcher_id = message[1]
             elif member.rank < self.states.size:
                 self.states.hear(member.rank, message, monotonic())
+
+    def _warn_of_mpi(self) -> None:
+        if self.states.size > 1 and not self._warned_of_mpi:
+            self._warned_of_mpi = True
+            self._outlets[-1].say(
+                "pgas: warning: mpi4py takes each rank for a world of one, because MPI's launcher "
+                f"did not start them; to use both, run `mpiexec -n {self.states.size} python ...`"
+            )
 
     def _on_probe(self, member: _Member, data: bytes) -> None:
         member.answer += data
