@@ -13,7 +13,6 @@ from typing import NamedTuple, NoReturn
 from pgas import _settings
 
 from . import resources
-from .link import INTERRUPTED
 from .output import Outlet
 from .signals import ENDING, TIME_TO_CLOSE, Signals
 from .supervisor import Supervisor, check
@@ -207,14 +206,7 @@ def _stop(
                 _pass_on(supervisor, later, console)
         return False
 
-    late = supervisor.wind_down(grace, hurried)
-    if late and monotonic() >= deadline:
-        ranks = f"rank {late[0]}" + f" and {len(late) - 1} more" * (len(late) > 1)
-        words += f"; killed {ranks}, still running after {grace:g} s (--grace allows longer)"
-    for failure in supervisor.states.failures.values():
-        if failure.detail and not failure.echo and failure.status != INTERRUPTED:
-            return f"{words}, and {failure}"
-    return words
+    return "\npgas-run: ".join([words, *supervisor.wind_down(grace, hurried)])
 
 
 def _trouble_writing(streams: list[_Stream]) -> tuple[int, str]:

@@ -55,6 +55,11 @@ def spawn(
         if not supervisor.wait(settings.timeout) and not states.failures:
             raise TimedOut(f"the job timed out after {settings.timeout:g} s\n{supervisor.survey()}")
         cause = states.cause()
+    except KeyboardInterrupt as interrupt:
+        supervisor.interrupt()
+        for note in supervisor.wind_down(settings.grace):
+            interrupt.add_note(note)
+        raise
     finally:
         supervisor.close()
         for outlet in outlets:

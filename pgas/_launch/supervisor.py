@@ -180,15 +180,27 @@ class Supervisor:
         finally:
             self.signal(signal.SIGCONT)
 
-    def wind_down(self, grace: float, hurried: Callable[[], object] = bool) -> list[int]:
-        """Serve the ranks while they end, even if some fail. Then kill and return the rest."""
+    def wind_down(self, grace: float, hurried: Callable[[], object] = bool) -> list[str]:
+        """Serve the ranks until they end, even if some fail, and kill those that are late.
+
+        Return what went wrong, beyond the interruption itself.
+        """
+        deadline = monotonic() + grace
         try:
             self._serve(grace, lambda: self.finished or hurried())
         finally:
             late = [m for m in self._members if not self.finished and m.process.poll() is None]
             for member in late:
                 member.process.signal_group(signal.SIGKILL)
-        return [member.rank for member in late]
+        troubles = [
+            str(failure)
+            for failure in self.states.failures.values()
+            if failure.detail and not failure.echo and failure.status != link.INTERRUPTED
+        ][:1]
+        if late and monotonic() >= deadline:
+            ranks = f"rank {late[0].rank}" + f" and {len(late) - 1} more" * (len(late) > 1)
+            troubles.append(f"killed {ranks}, still running after {grace:g} s (--grace sets that)")
+        return troubles
 
     def flush(self) -> None:
         """Pass on all the output that the ranks have written so far, and gather their trace."""

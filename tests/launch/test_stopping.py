@@ -81,7 +81,7 @@ def test_a_failure_to_save_is_reported(tmp_path):
         launcher.send_signal(signal.SIGINT)
         job = launcher.finish()
     assert job.status == 130
-    assert "SIGINT, and rank 0 failed" in job.stderr
+    assert "SIGINT\npgas-run: rank 0 failed" in job.stderr
     assert "FileNotFoundError" in job.stderr
 
 
