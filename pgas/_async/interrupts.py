@@ -20,7 +20,7 @@ from . import job
 from .persona import this_thread
 
 _LONGEST_HOLD = 1.0
-_BETWEEN_STEPS = frozenset({"block", "sleep"})
+_BETWEEN_STEPS = frozenset({"block", "readinto", "sleep"})
 """The library's functions that only wait, and so may be interrupted anywhere."""
 
 
