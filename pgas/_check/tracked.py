@@ -6,6 +6,7 @@ after no less than the write that was read.
 
 from __future__ import annotations
 
+import copy
 import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -120,7 +121,7 @@ def _key(key: Any) -> Any:
     arrays = list(_among(key))
     for array in arrays:
         _touch(array, False)
-    return _unwrapped(key) if arrays else key
+    return copy.deepcopy(_unwrapped(key)) if arrays else key  # A store may change its own key.
 
 
 def _masked(array: Array, where: Any) -> Any:
@@ -183,6 +184,8 @@ def _call(func: Any, name: str, args: Any, keywords: dict[str, Any], method: boo
         _touch_diagonal(*args, **keywords)
     elif name in _STORES:
         _touch_stored(func, given[0][0], _STORES[name], list(bare), bare_keywords)
+    elif "where" in keywords and args and isinstance(args[0], SharedArray):
+        _touch(args[0], False, _masked(args[0], keywords["where"]))
     elif method and name in _IN_PLACE:
         _touch(args[0], True)
     elif picked is not None and picked < len(args) and not _is_view(result, bare[picked]):
