@@ -27,6 +27,14 @@ class Observer:
     def close(self) -> None:
         """The job's work is over. It may be called again."""
 
+    # A pool's calls and tasks, which its caller orders.
+
+    def resumed(self) -> None:
+        """One is about to run. It may have been asked for after any that has ended."""
+
+    def rested(self, drained: bool) -> None:
+        """One has ended; or the pool has recovered, and so `drained` every operation."""
+
     # Remote invocation.
 
     def calling(self, what: str, name: str) -> Any:

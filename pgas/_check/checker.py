@@ -44,7 +44,8 @@ class Checker(Observer):
         self._replies: dict[Completion, list[Clock]] = {}
         """For each RPC whose reply orders nothing until it is waited for, where its clock goes."""
         self._loans = 0
-        rank.handle(self._on_reply)
+        self._rested = EMPTY
+        rank.handle(self._on_reply, self._on_rested)
         self._process = os.getpid()
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._serve, name="pgas check", daemon=True)
@@ -84,6 +85,23 @@ class Checker(Observer):
             self._stop.set()
             self._thread.join()
         self._inner.close()
+
+    # A pool's calls and tasks.
+
+    def resumed(self) -> None:
+        for peer in range(self._engine.size):
+            clock = self.rank.ask(peer, "rested")
+            with self._engine.lock:
+                self._knowledge.learn(clock)
+
+    def rested(self, drained: bool) -> None:
+        with self._engine.lock:
+            if drained:
+                self._origin.settle()
+            self._rested = self._knowledge.tell()
+
+    def _on_rested(self, peer: int) -> Clock:
+        return self._rested
 
     # Remote invocation.
 

@@ -100,6 +100,8 @@ class Worker:
                 membership._nursery.cancel_scope.cancel()
                 with trio.CancelScope(shield=True), self._stopper.recovering():
                     await recover(self._here, self._exchange)
+                    if self._here.observer is not None:
+                        self._here.observer.rested(True)
         membership._nursery = usual
         job.poll()  # The job's failure cancels that nursery too.
         return kind == channel.RECOVER
@@ -197,6 +199,8 @@ class Worker:
         stopper, value, error = self._stopper, None, None
         try:
             stopper.begin(is_call=is_call)
+            if self._here.observer is not None:
+                self._here.observer.resumed()
             if self._update_error:
                 raise self._update_error.with_traceback(None)
             value = call_user(*self._receiver.load(call))
@@ -208,6 +212,8 @@ class Worker:
             if not self._here.open or self._here.failure:  # A forked child, or a job that is over.
                 raise
             error = raised
+        if self._here.observer is not None:
+            self._here.observer.rested(False)
         error = stopper.end() or error
         if error is None:
             try:
