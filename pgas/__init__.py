@@ -15,6 +15,7 @@ _HOMES = {
         "NullPointerError",
         "PgasError",
         "ProgressError",
+        "RaceError",
         "RankFailed",
         "RemoteError",
         "SharedHeapError",
@@ -100,6 +101,7 @@ if _typing.TYPE_CHECKING:
     from ._errors import NullPointerError as NullPointerError
     from ._errors import PgasError as PgasError
     from ._errors import ProgressError as ProgressError
+    from ._errors import RaceError as RaceError
     from ._errors import RankFailed as RankFailed
     from ._errors import RemoteError as RemoteError
     from ._errors import SharedHeapError as SharedHeapError

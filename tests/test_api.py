@@ -27,7 +27,7 @@ NAMES = """
     barrier broadcast reduce_all reduce_one reduce_scatter scan gather all_gather scatter all_to_all
     atomic fence flush stats Window Mode Attr
     PgasError NullPointerError SharedHeapError ProgressError CollectiveMismatch EpochError
-    RankFailed RemoteError DeadlockError
+    RankFailed RemoteError DeadlockError RaceError
 """
 UPDATES = ["add", "sub", "mul", "min", "max", "bit_and", "bit_or", "bit_xor"]
 ATOMICS = ["load", "store", "exchange", "compare_exchange", *UPDATES]

@@ -49,7 +49,8 @@ class Failure:
         return self.error.with_traceback(self._origin)
 
     def __del__(self) -> None:
-        if self._job.unobserved.pop(id(self), None) is not None and self._job.open:
+        lost = self._job.unobserved.pop(id(self), None) is not None
+        if lost and self._job.open and self._job.failure is None:
             self._job.fail(unobserved(self.error))
 
 

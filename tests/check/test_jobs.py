@@ -12,8 +12,6 @@ import pytest
 from jobs import PGAS_RUN, run_command, run_job
 
 import pgas
-from pgas._errors import RaceError
-from pgas._pool.executor import Pool
 
 ROOT = Path(__file__).parents[2]
 
@@ -73,10 +71,10 @@ def test_a_race_fails_one_call_of_a_pool_whose_caller_orders_the_rest():
         await pgas.rput(await pgas.rget(p[:]) + 1, p)
         return (await pgas.rget(p[:])).sum()
 
-    with Pool(2, check=True) as pool:
+    with pgas.Pool(2, check=True) as pool:
         p = pool.run(make)[0]
         assert [pool.submit(add, p).result() for _ in range(6)] == [4, 8, 12, 16, 20, 24]
-        with pytest.raises(RaceError, match="elements 0 to 3 of the array made on rank 0"):
+        with pytest.raises(pgas.RaceError, match="elements 0 to 3 of the array made on rank 0"):
             pool.run(add, p)
         assert pool.submit(add, p).result() > 24
         assert pool.run(lambda: pgas.rget(p[:]))[1].all()
@@ -117,11 +115,11 @@ async def test_memory_does_not_grow_with_steps():
         gc.collect()
         return tracemalloc.get_traced_memory()[0]
 
-    await held_after(50)
+    await held_after(10)
     tracemalloc.start()
     try:
-        early, late = await held_after(50), await held_after(200)
+        early, late = await held_after(40), await held_after(120)
     finally:
         tracemalloc.stop()
     # A step that kept so much as one clock would come to more. The history itself comes and goes.
-    assert late - early < 100_000
+    assert late - early < 60_000
