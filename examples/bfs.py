@@ -33,7 +33,7 @@ def rmat(scale: int, edges: int, seed: int) -> tuple[Vertices, Vertices]:
         tails += tails + (draw >= 76)
         heads += heads + ((draw >= 57) & (draw < 76) | (draw >= 95))
     names = np.random.default_rng(0).permutation(1 << scale).astype(np.int32)
-    names[[0, names.argmin()]] = 0, names[0]  # The busiest vertex keeps its name, to be the root.
+    names ^= names[0]  # The busiest vertex keeps its name, to be the root.
     return names[np.r_[tails, heads]], names[np.r_[heads, tails]]
 
 
@@ -48,7 +48,8 @@ def neighbours(graph: Graph, frontier: NDArray[np.intp]) -> Vertices:
     firsts = graph.starts[frontier]
     degrees = graph.starts[frontier + 1] - firsts
     places = np.repeat(firsts - degrees.cumsum() + degrees, degrees)
-    return graph.ends[places + np.arange(len(places))]
+    found: Vertices = graph.ends[places + np.arange(len(places))]
+    return found
 
 
 def visit(depths: Vertices, reached: Vertices, depth: int) -> NDArray[np.intp]:

@@ -51,7 +51,8 @@ def checked_op(op: Callable[[Any, Any], Any] | None, dtype: DType) -> np.ufunc |
     if op is None:
         return None
     if dtype.hasobject and callable(op) and not isinstance(op, np.ufunc):
-        return np.frompyfunc(op, 2, 1)
+        wrapped: np.ufunc = np.frompyfunc(op, 2, 1)
+        return wrapped
     ufunc = op if isinstance(op, np.ufunc) else _UFUNCS.get(op) if callable(op) else None
     if ufunc is None or (ufunc.nin, ufunc.nout, ufunc.signature) != (2, 1, None):
         raise TypeError(
@@ -78,7 +79,7 @@ def keys_from(call: str, given: Any, dtype: DType) -> tuple[Array, Shape]:
         if isinstance(given, np.ndarray):
             shape, listed = given.shape, given.ravel().tolist()
         elif isinstance(given, list | range):
-            shape, listed = (len(given),), given
+            shape, listed = (len(given),), list(given)
         else:
             shape, listed = (), [given]
         return np.fromiter((_plain_key(call, key) for key in listed), object, len(listed)), shape

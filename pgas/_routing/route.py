@@ -52,6 +52,13 @@ def route(
     return starting.start("route", c, asked, notifier.RESULT)
 
 
+def _concatenate(parts: list[Array], dtype: np.dtype[Any]) -> Array:
+    if dtype.names is None or dtype.hasobject or not dtype.itemsize:
+        return np.concatenate(parts, dtype=dtype)
+    # numpy would copy records one field at a time.
+    return np.concatenate([part.view((np.void, dtype.itemsize)) for part in parts]).view(dtype)
+
+
 def _join(me: int | None, own: list[Array], pieces: list[Piece]) -> Any:
     sources = {}
     for rank, piece in enumerate(pieces):
@@ -67,5 +74,5 @@ def _join(me: int | None, own: list[Array], pieces: list[Piece]) -> Any:
         for index in range(len(own)):
             parts = {rank: columns[index] for rank, columns in sources.items()}
             dtype = split.common_dtype(f"route: the rows of array {index}", parts)
-            joined.append(np.concatenate(list(parts.values()), dtype=dtype))
+            joined.append(_concatenate(list(parts.values()), dtype))
     return joined[0] if len(joined) == 1 else tuple(joined)
