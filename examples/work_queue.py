@@ -1,7 +1,8 @@
 """Count primes by trial division, with uneven tasks that the ranks share out through atomics.
 
 Each rank has a queue, which is just a counter: `fetch_add` draws the next ticket. Later tasks cost
-more, so the first ranks run out early, and then draw from the queues of the others.
+more, so the first ranks run out early, and then draw from the queues of the others. Then
+`parallel_map` does the same job in one line.
 
     pgas-run -n 4 examples/work_queue.py
 """
@@ -58,10 +59,13 @@ async def main() -> None:
     await reports.finalize()
     await pgas.barrier()
 
+    counts = await pgas.parallel_map(lambda task: primes_in(task, limit), range(tasks))
+
     if me == 0:
         primes = await atomic.load(total)
         say(f"{primes:,} primes below {limit:,}")
         check((runs.local() == 1).all(), "each task ran exactly once")
+        check(primes == sum(counts), "parallel_map finds as many")
         check(primes == sieve(limit), "a sieve finds as many")
 
 

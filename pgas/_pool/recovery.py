@@ -22,6 +22,7 @@ from .._errors import ProgressError
 from .._ops.collectives.collective import Group
 from .._ops.teams import Team, _id_of
 from .._ops.windows import Window
+from .._routing.dist_map import DistMap
 
 Exchange = Callable[[Any], Awaitable[list[Any]]]
 
@@ -98,6 +99,9 @@ def _abandon(here: Engine, error: Exception) -> None:
         while array._exchanger.rounds:
             array._exchanger.rounds.popleft()[1]._failed(error)
         array._exchanger._inboxes.clear()
+    for table in _live(here, DistMap):
+        table._sizes = 0
+        table._countings.clear()
     here.registry.abandon()
     here.rpc_server.abandon(error)
 
