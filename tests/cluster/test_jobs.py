@@ -164,3 +164,22 @@ def test_a_timeout_ends_ranks_that_keep_the_gil(cluster):
     assert done.status == 128 + signal.SIGKILL
     assert done.stderr.count("is stuck; the job timed out") == 2
     assert done.stderr.count("in main") == 2
+
+
+@thorough
+def test_interrupted_ranks_have_the_grace_to_clean_up(cluster):
+    text = """
+        import time, pgas
+
+        async def main():
+            await pgas.barrier()
+            try:
+                raise KeyboardInterrupt
+            finally:
+                time.sleep(5 * pgas.rank_me())  # Longer than a failed job's ranks are given.
+                print("saved")
+
+        pgas.run(main)
+    """
+    done = cluster.srun(text, 2)
+    assert (done.status, done.lines) == (130, ["saved"] * 2)
