@@ -1,9 +1,10 @@
 """Heat spreads through a plate whose rim stays cool.
 
-Each rank owns a band of rows. In every step it puts its edge rows into its neighbours' halos, and
-a remote completion tells them that the rows have landed. There is no barrier.
+The plate is a distributed array, on a 2-D grid of ranks. In every step a rank computes the inside
+of its block while its halo is on the way. There is no barrier.
 
-    pgas-run -n 4 examples/heat.py
+    pgas-run -n 4 examples/heat.py --save plate.npy
+    pgas-run -n 3 examples/heat.py --restart plate.npy
 """
 
 import argparse
@@ -18,50 +19,39 @@ import numpy as np
 from numpy.typing import NDArray
 
 import pgas
-from pgas import remote_cx
+from pgas import DistArray
 
 Grid = NDArray[np.float64]
+Region = tuple[slice, ...]
 
 COOL, HOT = 20.0, 100.0
 
-# This rank's wait for its halos, in even and in odd steps: a neighbour can be one step ahead.
-halos: dict[int, pgas.Promise[None]] = {}
 
-
-def halo_landed(parity: int) -> None:
-    halos[parity].fulfill_anonymous()
-
-
-def band_of(size: int, rank: int, ranks: int) -> range:
-    """One rank's rows. If there are too few, the last ranks get none."""
-    each = -(-size // ranks)
-    return range(size)[rank * each : (rank + 1) * each]
-
-
-def borders_of(size: int, rank: int, ranks: int) -> list[tuple[int, int, int]]:
-    """For each neighbour: its rank, the row that it needs, and which of its halos that becomes."""
-    rows = band_of(size, rank, ranks)
-    above = [(rank - 1, 1, -1)] if rows and rows.start > 0 else []
-    below = [(rank + 1, len(rows), 0)] if rows.stop < size else []
-    return above + below
-
-
-def initial(size: int, rows: range) -> Grid:
-    """Some rows of a plate with a hot ring and a hot bar, framed by halos and the rim."""
-    y = np.arange(rows.start - 1, rows.stop + 1)[:, None] / size + 0.5 / size
-    x = np.arange(-1, size + 1) / size + 0.5 / size
+def initial(size: int, region: Region) -> Grid:
+    """Part of a plate with a hot ring and a hot bar."""
+    y, x = (np.arange(size)[side] / size + 0.5 / size for side in region)
+    y = y[:, None]
     ring = abs(np.hypot(x - 0.4, y - 0.4) - 0.2) < 0.06
     bar = (abs(x + y - 1.4) < 0.07) & (abs(x - y) < 0.35)
     return np.where(ring | bar, HOT, COOL)
 
 
-def relax(old: Grid, new: Grid, first: int, stop: int, step: int = 1) -> None:
-    """In the rows `first:stop:step`, each cell becomes the mean of itself and its neighbours."""
-    rows, out = old[first:stop:step], new[first:stop:step, 1:-1]
-    np.add(old[first - 1 : stop - 1 : step, 1:-1], old[first + 1 : stop + 1 : step, 1:-1], out=out)
-    out += rows[:, :-2]
-    out += rows[:, 2:]
-    out += rows[:, 1:-1]
+def stencils(old: Grid, new: Grid) -> list[list[Grid]]:
+    """The arguments of `relax` for a padded block's inside, its edge rows, and its edge columns."""
+    height, width = new[1:-1, 1:-1].shape
+    inside = np.s_[1:-1, 1:-1]
+    rows, columns = np.s_[:: max(height - 1, 1), :], np.s_[1:-1, :: max(width - 1, 1)]
+    neighbours = old[:-2, 1:-1], old[2:, 1:-1], old[1:-1, :-2], old[1:-1, 2:]
+    cells = new[1:-1, 1:-1], *neighbours, old[1:-1, 1:-1]
+    return [[grid[part] for grid in cells] for part in (inside, rows, columns)]
+
+
+def relax(out: Grid, above: Grid, below: Grid, left: Grid, right: Grid, centre: Grid) -> None:
+    """Each cell becomes the mean of itself and its neighbours."""
+    np.add(above, below, out=out)
+    out += left
+    out += right
+    out += centre
     out *= 0.2
 
 
@@ -75,64 +65,68 @@ def counted(steps: int, label: str) -> Iterator[int]:
         yield step
 
 
-async def diffuse(size: int, steps: int) -> Grid:
-    """This rank's band of the plate after `steps` steps."""
-    me, n = pgas.rank_me(), pgas.rank_n()
-    rows, borders = band_of(size, me, n), borders_of(size, me, n)
-    height = len(rows)
-    memory = pgas.new_array(2 * (height + 2) * (size + 2))
-    plates = memory.reshape(2, height + 2, size + 2)  # Even steps write one, odd steps the other.
-    plates.local()[:] = initial(size, rows)
-    grids = list(plates.local())
+async def new_plate(size: int) -> DistArray:
+    plate = await DistArray.allocate((size, size), grid=(-1, -1))
+    plate.local()[...] = initial(size, plate.region())
+    return plate
 
-    halos.update({parity: pgas.Promise(1 + len(borders)) for parity in (0, 1)})
-    everyone = await pgas.all_gather(plates)
-    puts = [
-        [(grids[parity][edge], everyone[rank][parity, halo, 0]) for rank, edge, halo in borders]
-        for parity in (0, 1)
-    ]
-    announce = [remote_cx.as_rpc(halo_landed, parity) for parity in (0, 1)]
+
+async def saved_plate(path: Path) -> DistArray:
+    try:
+        plate = await DistArray.load(path, grid=(-1, -1))
+    except (OSError, ValueError) as error:
+        sys.exit(f"cannot restart from {path}: {error}")
+    if plate.shape[0] != plate.shape[1] or not plate.size or plate.dtype != np.float64:
+        sys.exit(f"cannot restart from {path}: {plate.shape} {plate.dtype} is no square of float64")
+    return plate
+
+
+async def diffuse(plate: DistArray, steps: int) -> None:
+    """Advances `plate` by `steps` steps."""
+    # Even steps read one of these, and odd steps the other.
+    pair = [await DistArray.allocate(plate.shape, grid=plate.grid, halo=1) for _ in range(2)]
+    for u in pair:
+        u.local(halo=True)[...] = COOL  # No exchange writes the halo beyond the plate: the rim.
+    pair[0].local()[...] = plate.local()
+    even, odd = (u.local(halo=True) for u in pair)
+    work = stencils(even, odd), stencils(odd, even)
 
     for step in counted(steps, "step"):
-        parity = step % 2
-        old, new = grids[1 - parity], grids[parity]
-        relax(old, new, 1, height + 1, max(height - 1, 1))  # The edges go first,
-        for row, halo_start in puts[parity]:
-            # No local completion is needed: the neighbour's next row proves that this one landed.
-            pgas.rput(row, halo_start, cx=announce[parity])
-        relax(old, new, 2, height)  # and travel while the interior is computed.
-        await halos[parity].finalize()
-        halos[parity] = pgas.Promise(1 + len(borders))
+        parity = (step - 1) % 2
+        inside, edge_rows, edge_columns = work[parity]
+        halo = pair[parity].exchange_halo(corners=False)
+        relax(*inside)
+        await halo
+        relax(*edge_rows)
+        relax(*edge_columns)
 
-    band: Grid = grids[steps % 2][1:-1, 1:-1].copy()
-    await pgas.barrier()  # The last puts have been read from this memory.
-    pgas.delete(memory)
-    return band
+    plate.local()[...] = pair[steps % 2].local()
+    for u in pair:
+        await u.free()
 
 
-def diffuse_serially(size: int, steps: int) -> Grid:
-    u = initial(size, range(size))
+def diffuse_serially(start: Grid, steps: int) -> Grid:
+    u = np.pad(start, 1, constant_values=COOL)
     for _ in counted(steps, "checking step"):
         total = u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:] + u[1:-1, 1:-1]
         u[1:-1, 1:-1] = total * 0.2
     return u[1:-1, 1:-1]
 
 
-def draw(path: Path, bands: list[Grid], steps: int) -> None:
+def draw(path: Path, start: Grid, end: Grid, steps: int, regions: list[Region]) -> None:
     from matplotlib.figure import Figure
 
-    plate = np.vstack(bands)
     figure = Figure(figsize=(6.4, 2.9), layout="constrained")
     before, after = figure.subplots(1, 2)
-    start = initial(len(plate), range(len(plate)))[1:-1, 1:-1]
-    for axes, grid, step in ((before, start, 0), (after, plate, steps)):
+    for axes, grid, step in ((before, start, 0), (after, end, steps)):
         image = axes.imshow(grid, cmap="inferno", vmin=COOL, vmax=HOT)
         axes.set(title=f"step {step:,}", xticks=[], yticks=[])
-        for rank, band in enumerate(bands):
-            if len(band):
-                top = band_of(len(plate), rank, len(bands)).start - 0.5
+        for rank, region in enumerate(regions):
+            if grid[region].size:
+                top, left = (side.start - 0.5 for side in region)
                 axes.axhline(top, color="white", linewidth=0.5, linestyle=":")
-                axes.text(0, top, f" rank {rank}", color="white", fontsize=7, va="top")
+                axes.axvline(left, color="white", linewidth=0.5, linestyle=":")
+                axes.text(left, top, f" rank {rank}", color="white", fontsize=7, va="top")
     figure.colorbar(image, label="°C")
     try:
         figure.savefig(path)
@@ -150,13 +144,16 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--size", type=int, default=256, help="cells on a side (default: 256)")
     parser.add_argument("--steps", type=int, default=500, help="time steps (default: 500)")
     parser.add_argument("--picture", type=Path, metavar="FILE", help="draw the plate (matplotlib)")
+    parser.add_argument("--save", type=Path, metavar="FILE", help="write a checkpoint at the end")
+    parser.add_argument("--restart", type=Path, metavar="FILE", help="go on from a checkpoint")
     args = parser.parse_args()
     if args.size < 1:
         parser.error(f"--size must be at least 1, not {args.size}")
     if args.steps < 0:
         parser.error(f"--steps must be at least 0, not {args.steps}")
-    if args.picture and not args.picture.parent.is_dir():
-        parser.error(f"--picture: there is no folder {args.picture.parent}")
+    for flag, path in ("--picture", args.picture), ("--save", args.save):
+        if path and not path.parent.is_dir():
+            parser.error(f"{flag}: there is no folder {path.parent}")
     if args.picture and not importlib.util.find_spec("matplotlib"):
         parser.error("--picture needs matplotlib: pip install matplotlib")
     return args
@@ -164,19 +161,30 @@ def arguments() -> argparse.Namespace:
 
 async def main() -> None:
     args = arguments()
-    size, steps, n = args.size, args.steps, pgas.rank_n()
-    if pgas.rank_me() == 0:
+    plate = await (saved_plate(args.restart) if args.restart else new_plate(args.size))
+    size, steps, n, first = plate.shape[0], args.steps, pgas.rank_n(), pgas.rank_me() == 0
+    if first:
         print(f"heat: {size} x {size} cells, {steps:,} steps, {n} rank{'s' * (n > 1)}")
-    bands = await pgas.gather(await diffuse(size, steps))
-    if bands is None:
+    seen = plate[:] if first else plate[:0]  # Rank 0 fetches it all, to check the answer.
+    await pgas.barrier()
+    start = await pgas.rget(seen)
+    await diffuse(plate, steps)
+    await pgas.barrier()
+    end, regions = await pgas.rget(seen), [plate.region(rank) for rank in range(n)]
+    if args.save:
+        try:
+            await plate.save(args.save)
+        except OSError as error:
+            sys.exit(f"cannot write {args.save}: {error.strerror}")
+    await plate.free()
+    if not first:
         return
-    plate = np.vstack(bands)
-    print(f"hottest {plate.max():.4f}, mean {plate.mean():.4f}", flush=True)
-    if not np.array_equal(plate, diffuse_serially(size, steps)):
+    print(f"hottest {end.max():.4f}, mean {end.mean():.4f}", flush=True)
+    if not np.array_equal(end, diffuse_serially(start, steps)):
         sys.exit("FAILED: the plate differs from serial numpy's")
     print("ok: every cell equals serial numpy's")
     if args.picture:
-        draw(args.picture, bands, steps)
+        draw(args.picture, start, end, steps, regions)
 
 
 if __name__ == "__main__":

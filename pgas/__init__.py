@@ -20,6 +20,8 @@ _HOMES = {
         "RemoteError",
         "SharedHeapError",
     ),
+    "_arrays.array": ("DistArray",),
+    "_arrays.view": ("DistView",),
     "_async.completions": ("operation_cx", "remote_cx", "source_cx"),
     "_async.future": ("Future", "make_future"),
     "_async.combinators": ("when_all",),
@@ -75,6 +77,8 @@ _HOMES = {
 
 if _typing.TYPE_CHECKING:
     from . import atomic as atomic
+    from ._arrays.array import DistArray as DistArray
+    from ._arrays.view import DistView as DistView
     from ._async.combinators import when_all as when_all
     from ._async.completions import operation_cx as operation_cx
     from ._async.completions import remote_cx as remote_cx

@@ -23,6 +23,7 @@ NAMES = """
     Persona master_persona current_persona liberate_master_persona
     route rpc_many DistMap
     rpc rpc_ff DistObject
+    DistArray DistView
     Team world local_team quiesce
     barrier broadcast reduce_all reduce_one reduce_scatter scan gather all_gather scatter all_to_all
     atomic fence flush stats Window Mode Attr
@@ -37,6 +38,9 @@ NOTIFICATIONS += " as_defer_future as_defer_promise"
 MEMBERS = {
     "GlobalPtr": "where is_local is_null null dtype count local cast reshape pack unpack PACKED",
     "GlobalView": "where is_local dtype shape size local T reshape ndim nbytes transpose",
+    "DistArray": "allocate from_local load save exchange_halo reduce_halo redistribute reduce free"
+    " shape dtype ndim size grid team local region owner",
+    "DistView": "shape size dtype",
     "Future": "ready result wait then catch",
     "Promise": "dependencies require_anonymous fulfill_anonymous fulfill_result fail get_future"
     " finalize",

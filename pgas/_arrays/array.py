@@ -12,13 +12,14 @@ from typing import Any, SupportsIndex, overload
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from .._async import completions, future, notifier
 from .._async.completions import Completions
 from .._async.future import Future
+from .._async.progress import until
 from .._comm.engine import checked_rank
 from .._comm.registry import Name, Registry
 from .._memory.elements import element_type
 from .._memory.heap import delete, new_array
+from .._memory.pointer import GlobalPtr
 from .._ops.collectives import barrier
 from .._ops.collectives.starting import enter
 from .._ops.rma import rget
@@ -29,7 +30,7 @@ from . import decomposition, files, reduction
 from .agreement import Agreement
 from .blocks import Array, Blocks
 from .decomposition import Box, Decomposition, Shape, chunks, relative
-from .halo import Exchanger
+from .halo import Exchanger, mailboxes
 from .one_sided import Place
 from .view import DistView, Selected, view_of
 
@@ -50,10 +51,10 @@ class DistArray(Selected):
     """
 
     __module__ = "pgas"
-    __slots__ = ("__weakref__", "_blocks", "_exchanger", "_name", "_pulls", "_registry", "_whole")
 
     _blocks: Blocks
     _exchanger: Exchanger
+    _memory: list[GlobalPtr]
     _name: Name
     _pulls: dict[tuple[Any, ...], list[tuple[DistView, Box]]]
     """By the layout that it was last redistributed to: what to get, and where that goes."""
@@ -168,25 +169,33 @@ class DistArray(Selected):
         self = cls.__new__(cls)
         self._registry = team._registry
         self._name = self._registry.reserve("DistArray", team._group.id)
-        step = Agreement(call, team)
+        self._memory = []
         try:
-            with step:
+            with Agreement(call, team) as step:
                 parts, element = decompose(), element_type(call, dtype)
                 step.terms = {"shape": parts.shape, "dtype": element, "grid": parts.grid}
                 step.terms |= {"halo": parts.halo, "periodic": parts.periodic}
-                step.offer = new_array(math.prod(parts.padded_shape(team.rank_me())), element)
-            pointers = await step.settle()
-            self._blocks = Blocks(team, parts, pointers)
+                size, slots = mailboxes(team, parts, element.itemsize)
+                self._memory.append(
+                    new_array(math.prod(parts.padded_shape(team.rank_me())), element)
+                )
+                self._memory.append(new_array(size, np.uint8))
+                step.offer = *self._memory, slots
+            offers = await step.settle()
+            self._blocks = Blocks(team, parts, [offer[0] for offer in offers])
             self._whole = view_of(self, (0, parts.shape, self._blocks.strides, None))
-            self._exchanger = Exchanger(self._blocks, self._send_cells)
+            self._exchanger = Exchanger(
+                self._blocks, [offer[1:] for offer in offers], self._send_cells
+            )
             self._pulls = {}
             if fill is not None:
                 await fill(self)
         except BaseException as error:
             self._registry.settle(self._name, None)
             # If this member alone was cancelled, the others may yet write to its block.
-            if step.offer is not None and isinstance(error, Exception):
-                delete(step.offer)
+            if isinstance(error, Exception):
+                for pointer in self._memory:
+                    delete(pointer)
             raise
         self._registry.settle(self._name, self)
         return self
@@ -194,7 +203,8 @@ class DistArray(Selected):
     async def free(self) -> None:
         """Collective. Releases the array, once members' one-sided operations are complete."""
         blocks = self._enter("DistArray.free")
-        await self._exchanger.finished()
+        if self._exchanger.rounds:
+            await until(lambda: not self._exchanger.rounds)
         await barrier(team=blocks.team)
         await self._agree("DistArray.free").settle()
         self._release()
@@ -202,7 +212,8 @@ class DistArray(Selected):
     def _release(self) -> None:
         self._blocks.freed = True
         self._registry.remove(self._name)
-        delete(self._blocks.pointers[self._blocks.me])
+        for pointer in self._memory:
+            delete(pointer)
 
     def _enter(self, call: str) -> Blocks:
         self._blocks.require_alive(call)
@@ -301,23 +312,19 @@ class DistArray(Selected):
         Until then the caller may read its block, and write the cells that are in nobody's halo.
         Without `corners`, cells that lie outside the block on several axes are left alone.
         """
-        self._enter("exchange_halo")
-        asked = notifier.checked("exchange_halo", cx, completions.REMOTE)
-        completion = notifier.completion_for("exchange_halo", asked, notifier.NO_RESULT)
-        plan = self._exchanger.plan(bool(corners), None)
-        return self._exchanger.start(plan, asked, completion)
+        if self._blocks.freed:
+            self._blocks.require_alive("exchange_halo")
+        return self._exchanger.start("exchange_halo", bool(corners), None, cx)
 
     async def reduce_halo(self, op: Op = operator.add) -> None:
         """Collective. Folds each halo cell into the cell that it mirrors, and leaves the halos."""
         call = "DistArray.reduce_halo"
-        blocks = self._enter(call)
+        self._enter(call)
         fold, nothing = reduction.ufunc_of(call, op), np.empty(0, self.dtype)
         fold(nothing, nothing, out=nothing)  # Refuses a type that it cannot keep.
-        done = future.pending(blocks.team._group.here.master, "reduce_halo")
-        plan = self._exchanger.plan(True, fold)
-        await self._exchanger.start(plan, notifier.checked(call, None), done)
+        await self._exchanger.start("reduce_halo", True, fold, None)
 
-    def _send_cells(self, neighbour: int, name: str, cells: list[Array]) -> None:
+    def _send_cells(self, neighbour: int, name: bytes, cells: list[Array]) -> None:
         rpc_ff(
             neighbour, _cells_arrive, self, self._blocks.me, name, *cells, team=self._blocks.team
         )
@@ -404,5 +411,5 @@ def _entered(call: str, team: Team | None) -> Team:
     return world() if team is None else team
 
 
-def _cells_arrive(array: DistArray, sender: int, name: str, *cells: Array) -> None:
+def _cells_arrive(array: DistArray, sender: int, name: bytes, *cells: Array) -> None:
     array._exchanger.arrive(sender, name, cells)

@@ -1,147 +1,295 @@
 """Halo exchange, and its reverse.
 
-In each *round*, a rank sends every neighbour one message, and has finished once it has one from
+In each *round*, a rank sends every neighbour one parcel, and has finished once it has one from
 each. It copies them into place itself, so a neighbour that is ahead never writes its halo. Every
-neighbour is sent a message, if only an empty one, so none can be more than one round ahead.
+neighbour is sent a parcel, if only an empty one, so none can be more than one round ahead.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
+import math
+from collections import deque
+from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from .._async import job
-from .._async.completions import Completions
+from pgas_transports import raw
+
+from .._async import completions, job, notifier
 from .._async.future import Completion
-from .._async.progress import until
+from .._comm import engine
+from .._comm.poller import Watch
 from .._errors import CollectiveMismatch
+from .._memory.pointer import GlobalPtr
+from .._ops.collectives import starting
+from .._ops.teams import Team
 from .blocks import Array, Blocks
-from .decomposition import Box, Decomposition, Run
+from .decomposition import Decomposition, extent
+from .neighbours import borders
+
+_REMOTE = completions.REMOTE
+_NO_RESULT = notifier.NO_RESULT
+_HEAD = 64
+"""Of a slot: the number of its parcel, which is stored last, and then the name of the call."""
+
+Mailboxes = tuple[GlobalPtr, dict[int, tuple[int, int]]]
+"""A rank's memory for parcels and, by sender, where its two slots start and the size of one."""
 
 
-def _mirrored(parts: Decomposition, axis: int, block: int) -> list[Run]:
-    """Along one axis, where the cells of a padded block come from."""
-    start, stop = parts.cuts[axis][block : block + 2]
-    width = parts.halo[axis]
-    zones = range(start - width, start), range(start, stop), range(stop, stop + width)
-    return [run for zone in zones for run in parts.runs(axis, zone, zone.start - start + width)]
+def mailboxes(team: Team, parts: Decomposition, itemsize: int) -> tuple[int, dict[int, Any]]:
+    """The bytes that this rank needs for its neighbours on this node, and their slots in those."""
+    here, me, size, slots = engine.opened("DistArray"), team.rank_me(), 0, {}
+    # Under the checker, all parcels are calls, which it can follow.
+    if any(parts.halo) and (here.observer is None or not here.observer.checks):
+        for rank, border in borders(parts, me, True).items():
+            if rank != me and here.nodes[team[rank]] == here.nodes[here.rank]:
+                cells = max([sum([math.prod(extent(box)) for box in boxes]) for boxes in border])
+                slots[rank] = size, _HEAD + -(-cells * itemsize // _HEAD) * _HEAD
+                size += 2 * slots[rank][1]
+    return size, slots
 
 
-def _halo_boxes(parts: Decomposition, rank: int, corners: bool) -> Iterator[tuple[int, Box, Box]]:
-    """Each box of a rank's halo: whose cells it mirrors, where it is, and where those are."""
-    inside = parts.interior(rank)
-    runs = [_mirrored(parts, axis, block) for axis, block in enumerate(parts.place(rank))]
-    for owner, halo, edge in parts.boxes(runs):
-        outside = sum(not i.start <= h.start < i.stop for h, i in zip(halo, inside, strict=True))
-        if outside == 1 or (outside and corners):
-            yield owner, halo, edge
+class Link:
+    """The way to one neighbour and back. As it stands, a parcel is a remote call."""
+
+    def __init__(self, rank: int, deliver: Callable[[int, bytes, list[Array]], None]) -> None:
+        self.rank = rank
+        self._deliver = deliver
+        self.inbox: deque[tuple[bytes, Sequence[Array]]] = deque()
+
+    def send(self, name: bytes, cells: list[Array]) -> None:
+        self._deliver(self.rank, name, cells)
+
+    def has_come(self) -> bool:
+        return len(self.inbox) > 0
+
+    def name(self) -> bytes:
+        """Of the call that sent the parcel that has come."""
+        return self.inbox[0][0]
+
+    def take(self, rooms: list[Array]) -> None:
+        """Ends the round, and fills `rooms`, if any, from its parcel."""
+        for room, cells in zip(rooms, self.inbox.popleft()[1], strict=False):
+            room[...] = cells
+
+    def reset(self) -> None:
+        self.inbox.clear()
 
 
-def _mirroring(parts: Decomposition, rank: int) -> list[int]:
-    """The ranks whose padded blocks hold some of this one's cells."""
-    near = [
-        [
-            Run(block, slice(0), slice(0))
-            for block in range(parts.grid[axis])
-            if any(run.block == own for run in _mirrored(parts, axis, block))
-        ]
-        for axis, own in enumerate(parts.place(rank))
-    ]
-    return [other for other, _, _ in parts.boxes(near)]
+class SharedLink(Link):
+    """Within a node, parcel `n` is stored in slot `n % 2` of the receiver's mailbox.
+
+    A rank sends `n + 2` only once it has `n + 1`, whose sender had then taken `n`.
+    """
+
+    def __init__(self, rank: int, own: Array, theirs: Array, wake: Callable[[], None]) -> None:
+        self.rank = rank
+        self._own, self._theirs, self._wake = own, theirs, wake
+        self._size = len(own) // 2
+        self._number = self._slot = 0
+
+    def send(self, name: bytes, cells: list[Array]) -> None:
+        self._number += 1
+        self._slot = (self._number & 1) * self._size
+        at = self._slot + _HEAD
+        for box in cells:
+            raw.store(self._theirs, at, box)
+            at += raw.nbytes(box)
+        raw.write_bytes(self._theirs, self._slot + 8, name, 0)
+        raw.store_release(self._theirs, self._slot, self._number)
+        self._wake()
+
+    def has_come(self) -> bool:
+        return raw.load_acquire(self._own, self._slot) == self._number
+
+    def name(self) -> bytes:
+        return raw.read_bytes(b"", self._own, self._slot + 8, _HEAD - 8)
+
+    def take(self, rooms: list[Array]) -> None:
+        at = self._slot + _HEAD
+        for room in rooms:
+            raw.load(self._own, at, room)
+            at += raw.nbytes(room)
+
+    def reset(self) -> None:
+        self._number = 0
+        raw.store_release(self._own, 0, 0)
+        raw.store_release(self._own, self._size, 0)
+
+
+class Inboxes:
+    """What has come on an array's links, and is yet to be taken."""
+
+    def __init__(self, links: dict[int, Link]) -> None:
+        self._links = links
+
+    def clear(self) -> None:
+        """Starts afresh, after rounds were abandoned. Every member must, while none sends."""
+        for link in self._links.values():
+            link.reset()
 
 
 class Plan:
-    """One kind of round: by neighbour, the cells that are sent to it and that come from it."""
+    """One kind of round: for each link, the cells that are sent, and those that are received."""
 
-    def __init__(self, blocks: Blocks, name: str, corners: bool, fold: np.ufunc | None) -> None:
-        self.name, self.fold = name, fold
-        parts, me, padded = blocks.parts, blocks.me, np.asarray(blocks.own_padded.local())
-        halos: dict[int, list[Array]] = defaultdict(list)
-        edges: dict[int, list[Array]] = defaultdict(list)
-        for owner, halo, _ in _halo_boxes(parts, me, corners):
-            halos[owner].append(padded[halo])
-        for other in _mirroring(parts, me):
-            for owner, _, edge in _halo_boxes(parts, other, corners):
-                if owner == me:
-                    edges[other].append(padded[edge])
-        self.sent, self.received = (edges, halos) if fold is None else (halos, edges)
-        self.neighbours = sorted({*halos, *edges} - {me})
+    def __init__(self, exchanger: Exchanger, corners: bool, fold: np.ufunc | None) -> None:
+        name = f"reduce_halo({fold.__name__})" if fold else f"exchange_halo(corners={corners})"
+        self.name, self.fold = name.encode().ljust(_HEAD - 8)[: _HEAD - 8], fold
+        self.links: list[Link] = []
+        self.sent: list[list[Array]] = []
+        self.received: list[list[Array]] = []
+        blocks = exchanger.blocks
+        padded = np.asarray(blocks.own_padded.local())  # The checker is told by `lent` instead.
+        for rank, border in borders(blocks.parts, blocks.me, corners).items():
+            halo, edge = [padded[box] for box in border.halo], [padded[box] for box in border.edge]
+            self.links.append(exchanger.link(rank))
+            self.sent.append(edge if fold is None else halo)
+            self.received.append(halo if fold is None else edge)
+
+    def has_come(self) -> bool:
+        for link in self.links:  # noqa: SIM110
+            if not link.has_come():
+                return False
+        return True
 
 
-class Exchanger:
-    """The rounds of one array, which run one at a time. All of it is on the master persona."""
+class Exchanger(Watch):
+    """The rounds of one array, which run one at a time, on the master persona."""
 
-    def __init__(self, blocks: Blocks, send: Callable[..., None]) -> None:
-        self._blocks, self._send = blocks, send
-        self._plans: dict[tuple[bool, np.ufunc | None], Plan] = {}
+    def __init__(
+        self,
+        blocks: Blocks,
+        everyones: Sequence[Mailboxes],
+        call: Callable[[int, bytes, list[Array]], None],
+    ) -> None:
+        """`call` has `arrive` called on a neighbour."""
+        self.blocks, self._team, self._call = blocks, blocks.team, call
+        self._here = engine.opened("DistArray")
         self.rounds: deque[tuple[Plan, Completion]] = deque()
-        self._inboxes: dict[int, deque[tuple[str, tuple[Array, ...]]]] = defaultdict(deque)
+        self._plans: dict[bool | np.ufunc, Plan] = {}
+        self._watched: Plan | None = None
+        self._links: dict[int, Link] = {blocks.me: Link(blocks.me, self.arrive_from_self)}
+        self._inboxes = Inboxes(self._links)
+        for rank in everyones[blocks.me][1]:
+            own, theirs = _slots(everyones[blocks.me], rank), _slots(everyones[rank], blocks.me)
+            peer = blocks.team[rank]
+            self._links[rank] = SharedLink(rank, own, theirs, self._here.routes[peer].waker(peer))
 
-    def plan(self, corners: bool, fold: np.ufunc | None) -> Plan:
-        plan = self._plans.get((corners, fold))
-        if plan is None:
-            name = f"reduce_halo({fold.__name__})" if fold else f"exchange_halo({corners=})"
-            plan = self._plans[corners, fold] = Plan(self._blocks, name, corners, fold)
-        return plan
+    def link(self, rank: int) -> Link:
+        if rank not in self._links:
+            self._links[rank] = Link(rank, self._call)
+        return self._links[rank]
 
-    def start(self, plan: Plan, cx: Completions, completion: Completion) -> Any:
+    def start(self, call: str, corners: bool, fold: np.ufunc | None, cx: Any) -> Any:
         """Returns what the user's call returns."""
+        starting.enter(call, self._team)
+        asked = notifier.checked(call, cx, _REMOTE)
+        if asked._blocking:
+            raise TypeError(
+                f"{call} needs the block until it is complete, so it cannot take {cx!r}"
+            )
+        completion = notifier.completion_for(call, asked, _NO_RESULT)
+        plan = self._plans.get(fold or corners)
+        if plan is None:
+            plan = self._plans[fold or corners] = Plan(self, corners, fold)
         result = completion._begin()
-        observer = job.current().observer
-        if observer is not None:
-            reads, writes = (chain(*cells.values()) for cells in (plan.sent, plan.received))
-            result = observer.lent(completion._call, cx, result, reads, writes)
+        if self._here.observer is not None:
+            reads, writes = chain(*plan.sent), chain(*plan.received)
+            result = self._here.observer.lent(call, asked, result, reads, writes)
         self.rounds.append((plan, completion))
         if len(self.rounds) == 1:
             self._open(plan)
             self._advance(True)
         return result
 
-    async def finished(self) -> None:
-        if self.rounds:
-            await until(lambda: not self.rounds)
-
-    def arrive(self, sender: int, name: str, cells: tuple[Array, ...]) -> None:
-        self._inboxes[sender].append((name, cells))
+    def arrive(self, sender: int, name: bytes, cells: Sequence[Array]) -> None:
+        self.link(sender).inbox.append((name, cells))
         self._advance(False)
 
+    def arrive_from_self(self, rank: int, name: bytes, cells: Sequence[Array]) -> None:
+        self.link(rank).inbox.append((name, cells))
+
+    def is_due(self) -> bool:
+        plan = self._watched
+        return plan is not None and plan.has_come()
+
+    def run(self) -> None:
+        self._watch(None)
+        self._here.master._post(self._advance, False)
+
+    def _watch(self, plan: Plan | None) -> None:
+        lock = self._here.lock
+        try:
+            lock.acquire()
+            if self._watched is not None:
+                self._here.watches.remove(self)
+            self._watched = plan
+            if plan is not None:
+                self._here.watches.append(self)
+                self._here.wake_sleepers()  # One may have slept through the parcel's coming.
+        finally:
+            lock.release()
+
     def _open(self, plan: Plan) -> None:
-        for neighbour in plan.neighbours:
-            self._send(neighbour, plan.name, plan.sent[neighbour])
+        for index in range(len(plan.links)):
+            link = plan.links[index]
+            link.send(plan.name, plan.sent[index])
         job.poll()  # Calls are batched, and these should travel while the caller computes.
 
     def _advance(self, in_call: bool) -> None:
         while self.rounds:
             plan, completion = self.rounds[0]
-            if not all(self._inboxes[neighbour] for neighbour in plan.neighbours):
+            if not plan.has_come():
+                self._watch(plan)
                 return
+            if self._watched is not None:
+                self._watch(None)
             self.rounds.popleft()
-            try:
-                self._land(plan)
-            except Exception as error:
-                completion._failed(error)
-            else:
-                completion._done(None, in_call)
+            failure = self._land(plan)
             if self.rounds:
                 self._open(self.rounds[0][0])
+            if failure is not None:
+                completion._failed(failure)
+            elif in_call:
+                completion._done(None, True)
+            else:
+                completion._succeed(None)
 
-    def _land(self, plan: Plan) -> None:
-        me, team = self._blocks.me, self._blocks.team
-        came = {neighbour: self._inboxes[neighbour].popleft() for neighbour in plan.neighbours}
-        for neighbour, (name, _) in came.items():
-            if name != plan.name:
-                raise CollectiveMismatch(
-                    f"neighbours in a DistArray must make the same calls, but rank {team[me]} "
-                    f"called {plan.name} where rank {team[neighbour]} called {name}"
+    def _land(self, plan: Plan) -> Exception | None:
+        """In rank order, so that sums are repeatable."""
+        failure: Exception | None = None
+        for link in plan.links:
+            if link.name() != plan.name:
+                failure = CollectiveMismatch(
+                    f"neighbours in a DistArray must make the same calls, but rank "
+                    f"{self._here.rank} called {plan.name.decode().strip()} where rank "
+                    f"{self._team[link.rank]} called {link.name().decode().strip()}"
                 )
-        came[me] = plan.name, tuple(plan.sent[me])
-        for sender, (_, cells) in came.items():  # In a fixed order, so that sums are repeatable.
-            for room, values in zip(plan.received[sender], cells, strict=True):
-                if plan.fold is None:
-                    room[...] = values
-                else:
-                    plan.fold(room, values, out=room)
+        for index in range(len(plan.links)):
+            link, rooms = plan.links[index], plan.received[index]
+            if failure is not None:
+                link.take([])
+            elif plan.fold is None:
+                link.take(rooms)
+            else:
+                failure = _fold(plan.fold, link, rooms)
+        return failure
+
+
+def _fold(fold: np.ufunc, link: Link, rooms: list[Array]) -> Exception | None:
+    arrived = [np.empty(room.shape, room.dtype) for room in rooms]
+    link.take(arrived)
+    try:
+        for room, cells in zip(rooms, arrived, strict=True):
+            fold(room, cells, out=room)
+    except Exception as error:  # Such as an overflow, under `np.errstate`.
+        return error
+    return None
+
+
+def _slots(mailboxes: Mailboxes, sender: int) -> Array:
+    memory, slots = mailboxes
+    start, size = slots[sender]
+    return memory.local()[start : start + 2 * size]

@@ -24,6 +24,8 @@ class Joint:
         self._finish = finish
         self._values: list[Any] = []
         self._error: BaseException | None = None
+        self._begun = False
+        self._result: Any = None
         self._freed, self._ended = count(1), count(1)  # `next` is atomic, where += may not be.
 
     def start(
@@ -39,8 +41,18 @@ class Joint:
             self.completion._done(self._finish([]), True)
             return result
         self._values = [None] * len(transfers)
-        results = [start(here, each, cx, _Share(self, i)) for i, each in enumerate(transfers)]
-        return results[0]
+        # Each rank begins with the next, so that they do not all contend for one owner at once.
+        first = sum([transfer.region.rank <= here.rank for transfer in transfers])
+        for index in (*range(first, len(transfers)), *range(first)):
+            self._result = start(here, transfers[index], cx, _Share(self, index))
+        result, self._result = self._result, None
+        return result
+
+    def begin_one(self) -> Any:
+        """Each transfer passes on what the last returned, which the checker may have wrapped."""
+        if not self._begun:
+            self._begun, self._result = True, self.completion._begin()
+        return self._result
 
     def free_one(self, in_call: bool) -> None:
         if next(self._freed) == len(self._values):
@@ -55,7 +67,10 @@ class Joint:
         if self._error is None:
             try:
                 value = self._finish(self._values)
-            except UnicodeDecodeError as refusal:  # numpy calls bytes to str a safe cast.
+            except (
+                UnicodeDecodeError,
+                OverflowError,
+            ) as refusal:  # Strings and times may not cast.
                 self._error = refusal
         if self._error is None:
             self.completion._done(value, in_call)
@@ -72,7 +87,7 @@ class _Share(Completion):
         self._is_free = False
 
     def _begin(self) -> Any:
-        return None if self._index else self._joint.completion._begin()
+        return self._joint.begin_one()
 
     def _source_done(self, in_call: bool = False) -> None:
         if not self._is_free:

@@ -204,7 +204,11 @@ class _Staging(Completion):
             try:
                 for put, filled in zip(puts, _puts("copy", self._staged, self._dest), strict=True):
                     put.source = filled.source
-            except TypeError as error:  # Bytes beyond ASCII, for a string.
+            except (
+                TypeError,
+                ValueError,
+                OverflowError,
+            ) as error:  # Strings and times may not cast.
                 self._error = error
         if self.has_ended():
             for put in puts:

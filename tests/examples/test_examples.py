@@ -20,6 +20,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 # For each example: arguments for a small run, and for one with less work than ranks.
 ARGUMENTS = {
     "heat": ("--size 31 --steps 25", "--size 2 --steps 3"),
+    "fft": ("--size 9", "--size 1"),
     "kmers": ("--reads 2000 -k 9", "--reads 0"),
     "sample_sort": ("--keys 50001", "--keys 2"),
     "bfs": ("--scale 9", "--scale 0"),
@@ -63,6 +64,13 @@ def test_heat_runs_alone_in_an_empty_folder(tmp_path):
     assert answer(mixed) == answer(run("heat", *args, folder=tmp_path))
 
 
+def test_heat_restarts_on_another_number_of_ranks(tmp_path):
+    checkpoint = tmp_path / "plate.npy"
+    answer(run("heat", "--size", 31, "--steps", 10, "--save", checkpoint, ranks=4))
+    restarted = run("heat", "--steps", 15, "--restart", checkpoint, ranks=3)
+    assert answer(restarted) == answer(run("heat", *ARGUMENTS["heat"][0].split()))
+
+
 def test_heat_draws_a_picture(tmp_path):
     pytest.importorskip("matplotlib")
     answer(run("heat", "--size", 20, "--picture", tmp_path / "plate.png"))
@@ -88,6 +96,7 @@ def test_kmers_counts_a_file_as_a_counter_does(tmp_path):
     ("command", "message"),
     [
         ("heat --size 0", "--size must be at least 1, not 0"),
+        ("heat --restart absent.npy", "cannot restart from absent.npy"),
         ("kmers -k 33", "must be from 1 to 32, not 33"),
         ("kmers absent.fa", "cannot read absent.fa: No such file or directory"),
     ],

@@ -16,41 +16,42 @@ from families.routing import exchange, hashed, summary
 SECTION = "programs"
 
 
-def _diffuse(size: int, steps: int) -> heat.Grid:
-    """`heat.diffuse` with persistent requests. The rows travel while the interior is computed."""
-    rows = heat.band_of(size, comm.rank, comm.size)
-    height = len(rows)
-    grids = [heat.initial(size, rows)]
-    grids.append(grids[0].copy())
-    borders = heat.borders_of(size, comm.rank, comm.size)
+def _diffuse(start: heat.Grid, steps: int) -> heat.Grid:
+    """`heat.diffuse` on two ranks, with persistent requests."""
+    even, odd = (np.pad(start, 1, constant_values=heat.COOL) for _ in range(2))
+    work = heat.stencils(even, odd), heat.stencils(odd, even)
+    other, edge, halo = (0, 1, 0) if comm.rank else (1, -2, -1)
     exchanges = [
-        [comm.Recv_init(grid[-1 - halo], rank) for rank, _, halo in borders]
-        + [comm.Send_init(grid[edge], rank) for rank, edge, _ in borders]
-        for grid in grids
+        [comm.Recv_init(u[halo], other), comm.Send_init(u[edge], other)] for u in (even, odd)
     ]
-    for step in range(1, steps + 1):
-        parity = step % 2
-        old, new = grids[1 - parity], grids[parity]
-        heat.relax(old, new, 1, height + 1, max(height - 1, 1))
+    for step in heat.counted(steps, "step"):
+        parity = (step - 1) % 2
+        inside, edge_rows, edge_columns = work[parity]
         MPI.Prequest.Startall(exchanges[parity])
-        heat.relax(old, new, 2, height)
+        heat.relax(*inside)
         MPI.Request.Waitall(exchanges[parity])
+        heat.relax(*edge_rows)
+        heat.relax(*edge_columns)
     for request in exchanges[0] + exchanges[1]:
         request.Free()
-    return grids[steps % 2][1:-1, 1:-1].copy()
+    return (odd if steps % 2 else even)[1:-1, 1:-1].copy()
 
 
 @form("heat, 256 x 256, 500 steps")
 async def diffuse(bench: Bench) -> Sides:
     size, steps = (32, 10) if bench.quick else (256, 500)
-    old = heat.initial(size, range(size))
-    new = old.copy()
-    for _ in range(steps):
-        heat.relax(old, new, 1, size + 1)
-        old, new = new, old
-    bench.expected = old[1:-1, 1:-1][heat.band_of(size, bench.me, 2)]
-    yield on_all("pgas", lambda: heat.diffuse(size, steps))
-    yield on_all("mpi4py", lambda: _diffuse(size, steps))
+    plate = await heat.new_plate(size)
+    bench.cleanup.push_async_callback(plate.free)
+    start = plate.local().copy()
+    bench.expected = heat.diffuse_serially(heat.initial(size, np.s_[:, :]), steps)[plate.region()]
+
+    async def ours() -> heat.Grid:
+        plate.local()[...] = start
+        await heat.diffuse(plate, steps)
+        return plate.local()
+
+    yield on_all("pgas", ours)
+    yield on_all("mpi4py", lambda: _diffuse(start, steps))
 
 
 def _count_kmers(text: kmers.Text, k: int) -> kmers.Tally:
