@@ -24,8 +24,6 @@ class Joint:
         self._finish = finish
         self._values: list[Any] = []
         self._error: BaseException | None = None
-        self._begun = False
-        self._result: Any = None
         self._freed, self._ended = count(1), count(1)  # `next` is atomic, where += may not be.
 
     def start(
@@ -43,16 +41,10 @@ class Joint:
         self._values = [None] * len(transfers)
         # Each rank begins with the next, so that they do not all contend for one owner at once.
         first = sum([transfer.region.rank <= here.rank for transfer in transfers])
-        for index in (*range(first, len(transfers)), *range(first)):
-            self._result = start(here, transfers[index], cx, _Share(self, index))
-        result, self._result = self._result, None
-        return result
-
-    def begin_one(self) -> Any:
-        """Each transfer passes on what the last returned, which the checker may have wrapped."""
-        if not self._begun:
-            self._begun, self._result = True, self.completion._begin()
-        return self._result
+        order = (*range(first, len(transfers)), *range(first))
+        shares = [_Share(self, index, begins=index == order[0]) for index in range(len(order))]
+        results = [start(here, transfers[index], cx, shares[index]) for index in order]
+        return results[0]
 
     def free_one(self, in_call: bool) -> None:
         if next(self._freed) == len(self._values):
@@ -81,13 +73,13 @@ class Joint:
 class _Share(Completion):
     """The completion of one of the transfers."""
 
-    def __init__(self, joint: Joint, index: int) -> None:
+    def __init__(self, joint: Joint, index: int, begins: bool) -> None:
         self._persona, self._call = joint.completion._persona, joint.completion._call
-        self._joint, self._index = joint, index
+        self._joint, self._index, self._begins = joint, index, begins
         self._is_free = False
 
     def _begin(self) -> Any:
-        return self._joint.begin_one()
+        return self._joint.completion._begin() if self._begins else None
 
     def _source_done(self, in_call: bool = False) -> None:
         if not self._is_free:
