@@ -5,6 +5,7 @@ out. Those tests need root, and run when `TEST_CLUSTER=1`, which `.ci/cluster` s
 """
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -184,7 +185,9 @@ class Cluster(ExitStack):
         if without_size:
             launcher = _mpiexec_without_size(size)
         command = [*first.enter, *launcher, sys.executable, self.program(text), *args]
-        return self.start(command, env).finish(deadline)
+        done = self.start(command, env).finish(deadline)
+        # Open MPI warns when its remote shell starts sooner than it expects.
+        return done._replace(stderr=re.sub(r".*plm:ssh: Warning: setpgid.*\n", "", done.stderr))
 
     def _remote_shell(self, hosts):
         """Stands in for `ssh ADDRESS COMMAND`. MPI tells hosts apart by name, so each gets one."""
