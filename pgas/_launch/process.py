@@ -11,7 +11,10 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 
-import pgas
+from pgas._frames import LIBRARY
+
+_ROOT = os.path.dirname(os.path.dirname(LIBRARY[0]))
+"""The folder that holds the package."""
 
 DESCRIPTORS = 5
 """How many the launcher holds for each rank."""
@@ -53,7 +56,7 @@ class RankProcess:
             self.probe, probe = share(*(end.detach() for end in socket.socketpair()))
             self.outputs, outputs = zip(*(share(*os.pipe()) for _ in range(streams)), strict=True)
             _, lifeline = share(*reversed(os.pipe()))
-            starter = _STARTER.format(root=os.path.dirname(pgas.__path__[0]))
+            starter = _STARTER.format(root=_ROOT)
             flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
             # Ctrl-C waits until the rank has a task to interrupt.
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])

@@ -10,7 +10,6 @@ from contextlib import suppress
 from types import CoroutineType
 from typing import Any, SupportsIndex, TypeVar, TypeVarTuple
 
-import pgas
 from pgas import _settings
 from pgas._errors import ProgressError, RankFailed
 from pgas._job import bootstrap
@@ -95,7 +94,8 @@ def checked_size(call: str, n: SupportsIndex) -> int:
     if (size := operator.index(n)) < 1:
         raise ValueError(f"{call} needs at least 1 rank, not {n}")
     own = bootstrap.installed
-    in_job = "pgas._job.lifecycle" in sys.modules and pgas.initialized()
+    job = sys.modules.get("pgas._async.job")  # A caller need not have loaded the core.
+    in_job = job is not None and job.current().open
     if in_job or isinstance(own, Launched) or (own and own.size > 1):
         raise ProgressError(
             f"{call} cannot be called inside a rank: this process is already part of a job. "
@@ -133,6 +133,8 @@ def perform(
     """The task of a spawned rank. It has no result if `main` is not async."""
     caller, pickles, around = payload
     settle_in(caller)
+    from .._job.lifecycle import run  # Only ranks need trio.
+
     numbers: dict[int, int] = {}
     is_async = False
 
@@ -146,7 +148,7 @@ def perform(
         shipped = ship_main.ShippedMain(pickles, ship_main.Surroundings(*around))
         main, args, definitions = ship_main.unpack(shipped)
         numbers = {id(definition): number for number, definition in enumerate(definitions)}
-        result = pgas.run(start)
+        result = run(start)
         try:
             return None, ship_main.dump_reply(result, numbers) if is_async else None
         except Exception as error:
