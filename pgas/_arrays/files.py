@@ -93,10 +93,13 @@ async def save(whole: DistView, step: Agreement, path: Path) -> None:
                     shutil.copymode(target, draft)
                 os.replace(draft, target)
         await step.settle()
-    finally:
+    except BaseException as error:
         if draft is not None:
             with contextlib.suppress(OSError):
                 os.unlink(draft)
+        if isinstance(error, Exception):  # Every member has one, and none may see the draft.
+            await barrier(team=blocks.team)
+        raise
 
 
 def _create(draft: str, target: str, whole: DistView) -> int:

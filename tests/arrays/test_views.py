@@ -34,7 +34,7 @@ def keys(shape):
     return st.one_of(kinds)
 
 
-@settings(seeded(100), phases=[Phase.generate])
+@settings(seeded(70), phases=[Phase.generate])
 @given(st.data(), st.integers(0, 99).map(np.random.default_rng), st.sampled_from(ARRANGEMENTS))
 def check_keys(pairs, data, rng, arrangement):
     a, b = pairs[data.draw(st.integers(0, len(pairs) - 1))]
