@@ -9,18 +9,21 @@ from jobs import PGAS_RUN, run_command
 
 ROOT = Path(__file__).parents[2]
 
-# For each seed: a transport, and some tests that are correct programs, with their number of ranks.
+EXAMPLES = "examples/test_examples.py::test_each_example_passes_its_own_checks"
+
+# For each seed: a transport, and pytest's arguments for some tests that are correct programs.
 RUNS = {
-    1: ("shm", 3, "examples/test_examples.py::test_each_example_passes_its_own_checks"),
-    2: ("mixed", 4, "test_soak.py::test_random_operations_agree_with_a_serial_model"),
-    3: ("tcp", 2, "examples/test_examples.py::test_each_example_passes_its_own_checks"),
+    1: ("shm", f"--spmd-ranks 3 {EXAMPLES} routing/test_dist_map.py"),
+    2: ("mixed", "test_soak.py::test_random_operations_agree_with_a_serial_model"),
+    3: ("tcp", f"--spmd-ranks 2 {EXAMPLES} routing/test_route.py"),
+    4: ("shm", "arrays/test_halos.py arrays/test_views.py -k not(any_layout)and(not(any_key))"),
 }
 
 
 @pytest.mark.parametrize("seed", RUNS)
 def test_correct_tests_pass(seed):
-    transport, ranks, tests = RUNS[seed]
-    options = "--spmd-check", "--spmd-transport", transport, "--spmd-ranks", ranks
+    transport, tests = RUNS[seed]
+    options = "--spmd-check", "--spmd-transport", transport
     command = [sys.executable, "-mpytest", "-qx", *options, *tests.split()]
     job = run_command(command, cwd=ROOT / "tests", env={"PGAS_SEED": seed, "SOAK_ROUNDS": 1})
     assert job.status == 0, job.stdout

@@ -49,6 +49,8 @@ async def holding(whole, team=None, **layout):
 
 
 def assert_same(found, expected, note=""):
+    if isinstance(found, np.ndarray):
+        found = np.asarray(found)  # Under the checker, `local()` gives a subclass.
     assert type(found) is type(expected), note
     np.testing.assert_array_equal(found, expected, str(note), strict=True)
 

@@ -13,7 +13,6 @@ import trio
 
 import pgas
 from pgas import Mode, atomic, barrier, operation_cx, remote_cx, rget, rpc, rput, source_cx
-from pgas._arrays.array import DistArray
 
 CASES = []
 
@@ -584,7 +583,7 @@ async def flush_local_frees_buffers(w, ok):
 
 @both("sync")
 async def halo_read_after_the_exchange(w, ok):
-    a = await DistArray.allocate((12, 3), halo=(1, 0), periodic=True)
+    a = await pgas.DistArray.allocate((12, 3), halo=(1, 0), periodic=True)
     done = a.exchange_halo()
     a.local()[1:-1] = a.local().sum()
     if ok:
@@ -595,7 +594,7 @@ async def halo_read_after_the_exchange(w, ok):
 
 @both("sync")
 async def edge_written_after_the_exchange(w, ok):
-    a = await DistArray.allocate(12, halo=1, periodic=True)
+    a = await pgas.DistArray.allocate(12, halo=1, periodic=True)
     done = a.exchange_halo()
     if ok:
         await done
@@ -605,7 +604,7 @@ async def edge_written_after_the_exchange(w, ok):
 
 @both("sync")
 async def distributed_put_before_its_owners_read(w, ok):
-    a = await DistArray.allocate(12, halo=1)
+    a = await pgas.DistArray.allocate(12, halo=1)
     if w.me == 0:
         rput(np.ones(8), a[2:10])
     await (barrier() if ok else a.exchange_halo())
