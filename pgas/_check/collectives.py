@@ -19,6 +19,7 @@ from . import clocks, futures
 from .buffers import Buffers, Loan, poison
 from .clocks import EMPTY, Clock
 from .direct import Direct
+from .footprints import Array
 from .origin import Origin
 from .rank import Rank
 from .tracked import SharedArray, plain
@@ -64,7 +65,7 @@ class Collectives:
                 self._origin.settle()
             if c.call.is_leaving:
                 return result
-            sources = self._borrow(c)
+            sources, outs = self._borrow(c)
             clock = knowledge.tell()
             if name == "barrier":
                 clock = clocks.join(clock, self._origin.flush(self._origin.among(group.ranks)))
@@ -77,29 +78,32 @@ class Collectives:
                         rank.send(peer, "contribution", key, clock)
         needed = [group.ranks[each] for each in _contributors(name, root, group.size, group.me)]
         gate = _Gate(rank, c.completion, partial(self._collect, key, needed), sources)
+        gate.outs = outs
         gate.is_told = bool(cx._remote) or futures.calls_back(cx, OPERATION)
         c.completion = gate
         return futures.proxies(engine, cx, result, nothing, nothing, gate.learn)
 
-    def _borrow(self, c: Collective) -> list[Loan]:
+    def _borrow(self, c: Collective) -> tuple[list[Loan], list[Array]]:
+        """Returns the sources that must not change, and the `out`s that it has poisoned."""
         given, knowledge = vars(self._given), self._rank.knowledge
         values, outs = given.pop("values", []), given.pop("outs", [])
         if given.pop("collective", None) not in (c, c.call.name):
-            return []
+            return [], []
         call = f"{c.call.name} {self._rank.where()}"
         for arrays, writes in (values, False), (outs, True):
             for array in arrays:
                 self._buffers.require_free(np.asarray(array), call)
                 self._direct.use(array, writes, knowledge.now(), knowledge.clock, call)
         values, outs = [*map(np.asarray, values)], [*map(np.asarray, outs)]
-        for out in outs:
-            if not any(np.may_share_memory(out, value) for value in values):
-                poison(out)
-        return [
+        poisoned = [out for out in outs if not any(np.may_share_memory(out, v) for v in values)]
+        for out in poisoned:
+            poison(out)
+        sources = [
             self._buffers.source(value, call)
             for value in (values if c.borrows else [])
             if value.nbytes >= _LARGE and not any(np.may_share_memory(o, value) for o in outs)
         ]
+        return sources, poisoned
 
     def _on_contribution(self, peer: int, key: tuple[int, int], clock: Clock) -> None:
         self._arrived.setdefault(key, {})[peer] = clock
@@ -125,6 +129,7 @@ class _Gate(Completion):
         self._persona, self._call = inner._persona, inner._call
         self._rank, self.inner, self._collect, self._sources = rank, inner, collect, sources
         self._clock = EMPTY
+        self.outs: list[Array] = []
         self.is_told = False
         """Whether something hears of its end without waiting for a future."""
 
@@ -140,7 +145,16 @@ class _Gate(Completion):
         self.inner._source_done(in_call)
 
     def _done(self, value: Any = None, in_call: bool = False) -> None:
-        self._persona._post(self._succeed, value)
+        # Nothing can know that the result has landed before the next user-level progress.
+        results = [out.copy() for out in self.outs]
+        for out in self.outs:
+            poison(out)
+        self._persona._post(partial(self._reveal, results), value)
+
+    def _reveal(self, results: list[Array], value: Any) -> None:
+        for out, result in zip(self.outs, results, strict=True):
+            out[...] = result
+        self._succeed(value)
 
     def _succeed(self, value: Any) -> None:
         self._check_sources()

@@ -7,6 +7,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Iterable, Sequence
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -171,18 +172,13 @@ class Origin:
             for each in members:
                 self._rank.knowledge.learn(clock_of(each))
 
-        result = futures.proxies(
-            engine,
-            cx,
-            completion._begin(),
-            want,
-            lambda: learn(Delayed.source_clock),
-            lambda: learn(Delayed.result_clock),
-        )
+        result = completion._begin()
+        if len(members) == 1:  # The others are handed the first's proxies.
+            on_source = partial(learn, Delayed.source_clock)
+            on_done = partial(learn, Delayed.result_clock)
+            result = futures.proxies(engine, cx, result, want, on_source, on_done)
         # The library waits for a transfer of its own in ways that no future shows.
         is_own = result is None and not in_epoch and any(r.is_future for r in cx._listeners)
-        if len(members) > 1:
-            is_own = members[0].knows_result and members[0].wanted
         operation.knows_source = cx._blocking or futures.calls_back(cx, SOURCE)
         operation.knows_result = is_own or futures.calls_back(cx, OPERATION)
         if operation.buffered:
