@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from forms import Job, MiB, Size, form
+from forms import Job, MiB, form
 from memory import Array, counting
 from timing import MPI, Bench, Sides, comm, on_all, on_first
 
@@ -219,7 +219,7 @@ async def _to_save(bench: Bench, size: int) -> tuple[pgas.DistArray, Path]:
     return a, Path(folder)
 
 
-@form("save, {size}", ALONE, size=[Size(1024 * MiB)])
+@form("save, {size}", ALONE, size={"1 GiB": 1024 * MiB})
 async def save(bench: Bench, size: int) -> Sides:
     a, folder = await _to_save(bench, size)
     ours, theirs, whole = (
@@ -234,7 +234,7 @@ async def save(bench: Bench, size: int) -> Sides:
     )
 
 
-@form("load, {size}", ALONE, size=[Size(1024 * MiB)])
+@form("load, {size}", ALONE, size={"1 GiB": 1024 * MiB})
 async def load(bench: Bench, size: int) -> Sides:
     a, folder = await _to_save(bench, size)
     await a.save(path := folder / "a.npy")
@@ -250,7 +250,7 @@ async def load(bench: Bench, size: int) -> Sides:
     yield on_first("np.load", lambda: np.load(path)[-1, -1])
 
 
-@form("temporary memory, {size}", ALONE, size=[Size(128 * MiB), Size(1280 * MiB)])
+@form("temporary memory, {size}", ALONE, size={"128 MiB": 128 * MiB, "1,280 MiB": 1280 * MiB})
 async def memory(bench: Bench, size: int) -> None:
     """The most that any rank allocates beyond the arrays, which halos make non-contiguous."""
     a, folder = await _to_save(bench, size)
