@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from numbers import Number
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -63,6 +64,28 @@ class Selected(Distributed):
             f"a {type(self).__name__} cannot be assigned to; use `await pgas.rput(x, a[key])`, "
             "or assign to a.local(), which is this rank's block"
         )
+
+    # Python's defaults for the rest would answer in silence: `a[a == 0]` would select nothing,
+    # `if a[i]:` would always be taken, and a copy would be the same array.
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Number | np.generic | np.ndarray | DistView):
+            self.__array__()
+        return self is other
+
+    __hash__ = object.__hash__
+
+    def __bool__(self) -> NoReturn:
+        self.__array__()
+
+    def __copy__(self) -> NoReturn:
+        raise TypeError(
+            f"a {type(self).__name__} cannot be copied by one rank; `await a.redistribute(a.grid)` "
+            "makes a new array, and `await pgas.rget(a[key])` a local one"
+        )
+
+    def __deepcopy__(self, memo: object) -> NoReturn:
+        self.__copy__()
 
 
 class DistView(Selected):
