@@ -10,7 +10,8 @@ import pytest
 from jobs import PGAS_RUN, run_command
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+README, TUTORIAL = ROOT / "README.md", ROOT / "docs/tutorial.md"
+PAGES = [README, *sorted(ROOT.glob("docs/*.md"))]
 COMMANDS = {
     "pgas-run": PGAS_RUN,
     "python": [sys.executable],
@@ -29,18 +30,48 @@ def outline(text):
     )
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/tutorial.md"])
-def test_programs_print_what_the_page_says(name, tmp_path):
-    programs = blocks(ROOT / name, "python")
+def write_programs(page, folder):
+    programs = blocks(page, "python")
     for program in programs:
-        (tmp_path / re.match(r"# (\w+\.py)\n", program)[1]).write_text(program)
-    transcripts = "".join(blocks(ROOT / name, "console")).split("$ ")[1:]
-    assert len(transcripts) >= len(programs) > 0
-    for transcript in transcripts:
-        command, _, expected = transcript.partition("\n")
-        tool, *args = shlex.split(command)
-        job = run_command([*COMMANDS[tool], *args], cwd=tmp_path).succeeded()
-        assert outline(job.stdout) == outline(expected), command
+        (folder / re.match(r"# (\w+\.py)\n", program)[1]).write_text(program)
+    return programs
+
+
+def transcripts(page):
+    """Each command on the page, with what it prints."""
+    return [text.split("\n", 1) for text in "".join(blocks(page, "console")).split("$ ")[1:]]
+
+
+def run(command, folder):
+    tool, *args = shlex.split(command)
+    return run_command([*COMMANDS[tool], *args], cwd=folder)
+
+
+@pytest.mark.parametrize("page", [README, TUTORIAL], ids=lambda page: page.name)
+def test_programs_print_what_the_page_says(page, tmp_path):
+    assert len(transcripts(page)) >= len(write_programs(page, tmp_path)) > 0
+    for command, expected in transcripts(page):
+        assert outline(run(command, tmp_path).succeeded().stdout) == outline(expected), command
+
+
+@pytest.mark.parametrize("page", [README, TUTORIAL], ids=lambda page: page.name)
+def test_programs_run_alone_and_have_no_race_over_tcp(page, tmp_path):
+    write_programs(page, tmp_path)
+    launched = [shown for shown in transcripts(page) if shown[0].startswith("pgas-run")]
+    assert launched
+    for command, expected in launched:
+        assert run(f"python {command.split()[-1]}", tmp_path).succeeded().stdout, command
+        checked = command.replace("pgas-run", "pgas-run --check --transport tcp")
+        assert outline(run(checked, tmp_path).succeeded().stdout) == outline(expected), checked
+
+
+def test_the_checker_finds_the_barrier_that_the_tutorial_takes_out(tmp_path):
+    write_programs(TUTORIAL, tmp_path)
+    program = tmp_path / "matrix.py"
+    program.write_text(re.sub(r".*barrier.*\n", "", program.read_text()))
+    job = run("pgas-run -n 2 --check matrix.py", tmp_path)
+    assert job.status == 1
+    assert "RaceError" in job.stderr
 
 
 def anchors(page):
@@ -58,5 +89,5 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text()
+    readme = README.read_text()
     assert [page.name for page in PAGES[1:] if os.path.relpath(page, ROOT) not in readme] == []
