@@ -71,7 +71,7 @@ def test_the_checker_finds_the_barrier_that_the_tutorial_takes_out(tmp_path):
     program.write_text(re.sub(r".*barrier.*\n", "", program.read_text()))
     job = run("pgas-run -n 2 --check matrix.py", tmp_path)
     assert job.status == 1
-    assert "RaceError" in job.stderr
+    assert "RaceError: elements 2, 6 and 10 of the array made on rank" in job.stderr
 
 
 def anchors(page):
