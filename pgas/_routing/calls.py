@@ -14,6 +14,7 @@ from .._async.combinators import when_all
 from .._async.completions import Completions
 from .._async.future import Completion, Future
 from .._comm import engine, serialization
+from .._memory.elements import is_masked, mask_refusal
 from .._ops.collectives.starting import group_of
 from .._ops.rpc import rpc
 from .._ops.teams import Team, world
@@ -115,6 +116,8 @@ def _in_order(rows: Split, replies: Replies) -> Array | None:
         return None
     parts = {}
     for rank, reply in replies.items():
+        if is_masked(reply):
+            raise mask_refusal("rpc_many")
         part = parts[rank] = np.asarray(reply) if isinstance(reply, list) else reply
         is_array = isinstance(part, np.ndarray)
         if not is_array or part.shape[:1] != (rows.counts[rank],):

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._comm import serialization
+from .._memory.elements import is_masked, mask_refusal
 from .._raw import partition
 
 Array = NDArray[Any]
@@ -65,6 +66,8 @@ def checked(call: str, ranks: Any, arrays: Sequence[Any], n: int) -> tuple[Split
 
 
 def _rows(call: str, name: str, given: Any) -> Array:
+    if is_masked(given):
+        raise mask_refusal(call)
     try:
         rows = np.asarray(given)
     except ValueError:

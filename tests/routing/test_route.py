@@ -161,3 +161,14 @@ async def test_rpc_many_fails_with_the_handlers_error_or_its_bad_answer():
         await pgas.rpc_many([0, 1], lambda x: x if pgas.rank_me() else None, [1, 2])
     with pytest.raises(TypeError, match="returned int;"):
         await pgas.rpc_many([0], len, [1])
+
+
+async def test_a_mask_is_never_dropped():
+    masked = np.ma.masked_array([0, 1], [False, True])
+    for ranks, rows in ([0, 1], masked), (masked, [0, 1]):
+        with pytest.raises(TypeError, match="route would lose the mask"):
+            pgas.route(ranks, rows)
+    with pytest.raises(TypeError, match="rpc_many would lose the mask"):
+        pgas.rpc_many([0, 1], abs, masked)
+    with pytest.raises(TypeError, match="rpc_many would lose the mask"):
+        await pgas.rpc_many([0, 1], lambda rows: np.ma.masked_equal(rows, 1), [0, 1])
