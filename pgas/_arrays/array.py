@@ -17,7 +17,7 @@ from .._async.future import Future
 from .._async.progress import until
 from .._comm.engine import checked_rank
 from .._comm.registry import Name, Registry
-from .._memory.elements import element_type
+from .._memory.elements import element_type, is_masked, mask_refusal
 from .._memory.heap import delete, new_array
 from .._memory.pointer import GlobalPtr
 from .._ops.collectives import barrier
@@ -108,6 +108,8 @@ class DistArray(Selected):
         call = "DistArray.from_local"
         team = _entered(call, team)
         with Agreement(call, team) as step:
+            if is_masked(block):
+                raise mask_refusal(call)
             own, along = np.asarray(block), operator.index(axis)
             if not -own.ndim <= along < own.ndim:
                 raise ValueError(f"{call} cannot join blocks of shape {own.shape} on axis {along}")

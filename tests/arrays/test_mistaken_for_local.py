@@ -34,3 +34,9 @@ async def test_a_copy_is_never_the_same_array():
     for duplicate in copy.copy, copy.deepcopy:
         with pytest.raises(TypeError, match="redistribute"):
             duplicate(a)
+
+
+async def test_one_members_mask_is_refused_on_all():
+    block = np.ma.masked_array([1, 2], [False, pgas.rank_me() == 1])
+    with pytest.raises(TypeError, match="from_local would lose the mask"):
+        await pgas.DistArray.from_local(block)
