@@ -247,7 +247,8 @@ def adopt_script() -> ModuleType | None:
     module, frame = sys.modules["__main__"], inspect.currentframe()
     while frame is not None and frame.f_globals.get("__name__") != "__main__":
         frame = frame.f_back
-    if frame is not None and frame.f_globals is not vars(module):
+    # One without a file is the `python -c` that started the rank.
+    if frame is not None and frame.f_globals is not vars(module) and "__file__" in frame.f_globals:
         stand_in: Any = _Script()
         stand_in.__dict__ = frame.f_globals
         sys.modules["__main__"] = stand_in

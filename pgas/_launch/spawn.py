@@ -124,8 +124,6 @@ def settle_in(caller: tuple[list[str], list[str]]) -> None:
     """On a rank: get ready for the caller's code."""
     sys.path[:], sys.argv[:] = caller
     preload("pgas._job.lifecycle")
-    # The rank's starter is still on the stack, where joining would take it for the program.
-    sys.modules["__main__"].__name__ = "__starter__"
     fresh_main()
 
 
