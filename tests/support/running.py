@@ -3,7 +3,6 @@
 import os
 import pty
 import select
-import signal
 import subprocess
 import sys
 import time
@@ -65,21 +64,9 @@ class Running(subprocess.Popen):
 
 
 @contextmanager
-def _in_the_foreground():
-    """A shell's background job ignores SIGINT, and so would its children. A handler is reset."""
-    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, usual)
-
-
-@contextmanager
 def started(command, cwd, env=None):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with _in_the_foreground():
-        process = Running(list(map(str, command)), cwd=cwd, env=environment(env), **pipes)
-    with process:
+    with Running(list(map(str, command)), cwd=cwd, env=environment(env), **pipes) as process:
         try:
             yield process
         finally:
@@ -114,9 +101,7 @@ def terminal(command, env=None):
     outside, inside = pty.openpty()
     login = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
     command = [sys.executable, "-c", login, *command]
-    with _in_the_foreground():
-        process = subprocess.Popen(command, stdin=inside, env=environment(env))
-    with process:
+    with subprocess.Popen(command, stdin=inside, env=environment(env)) as process:
         try:
             yield process, Screen(outside)
         finally:
