@@ -6,6 +6,7 @@ once a test needs it.
 
 from __future__ import annotations
 
+import os
 import warnings
 from collections.abc import AsyncIterator, Generator
 from typing import TYPE_CHECKING, Any
@@ -58,6 +59,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
             "ranks": option.spmd_ranks,
             "transports": option.spmd_transport,
             "check": option.spmd_check,
+            "seed": os.environ.get("PGAS_SEED") or None if option.spmd_check else None,
         }
         overrides = {name: value for name, value in given.items() if value is not None}
         metafunc.fixturenames.append(_CASE)

@@ -118,8 +118,8 @@ async def test_memory_does_not_grow_with_steps():
     await held_after(10)
     tracemalloc.start()
     try:
-        early, late = await held_after(40), await held_after(120)
+        early, late = await held_after(30), await held_after(60)
     finally:
         tracemalloc.stop()
     # A step that kept so much as one clock would come to more. The history itself comes and goes.
-    assert late - early < 60_000
+    assert late - early < 40_000

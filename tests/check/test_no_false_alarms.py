@@ -15,7 +15,7 @@ EXAMPLES = "examples/test_examples.py::test_each_example_passes_its_own_checks"
 RUNS = {
     1: ("shm", f"--spmd-ranks 3 {EXAMPLES} routing/test_dist_map.py"),
     2: ("mixed", "test_soak.py::test_random_operations_agree_with_a_serial_model"),
-    3: ("tcp", f"--spmd-ranks 2 {EXAMPLES} routing/test_route.py"),
+    3: ("tcp", f"--spmd-ranks 3 {EXAMPLES} routing/test_route.py"),
     4: ("shm", "arrays/test_halos.py arrays/test_views.py -k not(any_layout)and(not(any_key))"),
 }
 
