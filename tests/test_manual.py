@@ -1,4 +1,4 @@
-"""The programs in the README and tutorial print what is shown, and links lead somewhere."""
+"""The programs in the manual print what is shown, and links lead somewhere."""
 
 import os
 import re
@@ -11,6 +11,7 @@ from jobs import PGAS_RUN, run_command
 
 ROOT = Path(__file__).parent.parent
 README, TUTORIAL = ROOT / "README.md", ROOT / "docs/tutorial.md"
+ARRAYS = ROOT / "docs/arrays.md"
 PAGES = [README, *sorted(ROOT.glob("docs/*.md"))]
 COMMANDS = {
     "pgas-run": PGAS_RUN,
@@ -47,7 +48,7 @@ def run(command, folder):
     return run_command([*COMMANDS[tool], *args], cwd=folder)
 
 
-@pytest.mark.parametrize("page", [README, TUTORIAL], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [README, TUTORIAL, ARRAYS], ids=lambda page: page.name)
 def test_programs_print_what_the_page_says(page, tmp_path):
     assert len(transcripts(page)) >= len(write_programs(page, tmp_path)) > 0
     for command, expected in transcripts(page):
