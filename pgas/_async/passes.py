@@ -91,11 +91,15 @@ def spin(thread: ThreadState, done: Condition, seconds: float) -> bool:
         moved |= found
         if done._holds() or not thread.next_turn:
             return moved
-        if not found and job.current().oversubscribed:
-            sched_yield()
         now = threads.now()
         if found:
             deadline = max(deadline, min(now + seconds, latest))
+        elif job.current().oversubscribed:
+            # The time that other ranks then take is not counted. If it were, they would all give
+            # up together, and go on doing so, since giving up is what takes long.
+            sched_yield()
+            deadline = max(deadline, min(deadline + threads.now() - now, latest))
+            now = threads.now()
         if now >= deadline:
             return moved
 
