@@ -51,7 +51,7 @@ def run(command, folder):
 @pytest.mark.parametrize("page", [README, TUTORIAL, ARRAYS], ids=lambda page: page.name)
 def test_programs_print_what_the_page_says(page, tmp_path):
     if page is ARRAYS:
-        pytest.importorskip("h5py")  # It has no wheel for the newest Python.
+        pytest.importorskip("h5py")  # Neither it nor zarr has wheels for the newest Python.
     assert len(transcripts(page)) >= len(write_programs(page, tmp_path)) > 0
     for command, expected in transcripts(page):
         assert outline(run(command, tmp_path).succeeded().stdout) == outline(expected), command

@@ -77,6 +77,8 @@ class _Pickler(pickle.Pickler):
         kind = type(obj)
         if kind is np.ndarray:
             return self._reduce_array(obj)
+        if kind is not ModuleType and isinstance(obj, ModuleType):  # Unknown to cloudpickle.
+            return importlib.import_module, (obj.__name__,)
         if kind is CellType:
             return _reduce_cell(obj)
         if kind.__name__ in ("Random", "RandomState") and (place := _global_generator(obj)):

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import dis
 import functools
+import importlib
 import io
 import linecache
 import marshal
@@ -34,6 +35,7 @@ _GENERATORS = (
     ("random", "_inst", "Random"),
     ("numpy.random.mtrand", "_rand", "RandomState"),
     ("numpy.random.bit_generator", "", "BitGenerator"),
+    ("numpy.random._generator", "", "Generator"),
 )
 
 
@@ -119,6 +121,8 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, CodeType):  # cloudpickle would drop the file name that tracebacks need.
             return marshal.loads, (marshal.dumps(obj, 2),)  # Later versions vary with refcounts.
+        if isinstance(obj, ModuleType) and type(obj) is not ModuleType:  # Unknown to cloudpickle.
+            return importlib.import_module, (obj.__name__,)
         for home, shared, kind in _GENERATORS:
             if (module := sys.modules.get(home)) and isinstance(obj, getattr(module, kind)):
                 if obj is getattr(module, shared, None):  # As in `from random import random`.
@@ -157,7 +161,9 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
         return {name: self.namespace[name] for name in sorted(self.reached & self.namespace.keys())}
 
     def surroundings(self) -> Surroundings:
-        packages = [v.__name__ for v in self.reached_globals().values() if type(v) is ModuleType]
+        packages = [
+            v.__name__ for v in self.reached_globals().values() if isinstance(v, ModuleType)
+        ]
         submodules = [
             name
             for name in list(sys.modules)
