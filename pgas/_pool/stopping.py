@@ -83,8 +83,12 @@ class Stopper:
         finally:
             self._recovering, self._earlier = False, None
 
+    def is_due(self) -> bool:
+        """Whether the attempt has been stopped, or has failed."""
+        return self.stopped or self._failure is not None
+
     def _cancel_if_due(self) -> None:
-        if self._scope and self._attempting and (self.stopped or self._failure):
+        if self._scope and self._attempting and self.is_due():
             self._scope.cancel()
 
     def _intercept(self, error: BaseException) -> bool:

@@ -206,7 +206,8 @@ class Worker:
             value = call_user(*self._receiver.load(call))
             if hasattr(type(value), "__await__"):
                 value = await stopper.await_user(value)
-            if is_call:
+            # Code that was cut short has skipped collectives, which settling would mismatch.
+            if is_call and not stopper.is_due():
                 await stopper.await_user(self._settle())
         except BaseException as raised:
             if not self._here.open or self._here.failure:  # A forked child, or a job that is over.
