@@ -120,7 +120,8 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, CodeType):  # cloudpickle would drop the file name that tracebacks need.
-            return marshal.loads, (marshal.dumps(obj, 2),)  # Later versions vary with refcounts.
+            # The bytes vary with reference counts, which in a fresh copy are always the same.
+            return marshal.loads, (marshal.dumps(marshal.loads(marshal.dumps(obj))),)
         if isinstance(obj, ModuleType) and type(obj) is not ModuleType:  # Unknown to cloudpickle.
             return importlib.import_module, (obj.__name__,)
         for home, shared, kind in _GENERATORS:
