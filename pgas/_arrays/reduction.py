@@ -2,34 +2,19 @@
 
 from __future__ import annotations
 
-import operator
 from typing import Any
 
 import numpy as np
 
 from .._ops.collectives import barrier
+from .._ops.ufuncs import UFUNCS
 from .agreement import Agreement
 from .blocks import Array, Blocks
 from .decomposition import Shape
 
-_UFUNCS: dict[Any, np.ufunc] = {
-    operator.add: np.add,
-    operator.sub: np.subtract,
-    operator.mul: np.multiply,
-    operator.truediv: np.true_divide,
-    operator.floordiv: np.floor_divide,
-    operator.mod: np.remainder,
-    operator.pow: np.power,
-    operator.and_: np.bitwise_and,
-    operator.or_: np.bitwise_or,
-    operator.xor: np.bitwise_xor,
-    min: np.minimum,
-    max: np.maximum,
-}
-
 
 def ufunc_of(call: str, op: Any) -> np.ufunc:
-    ufunc = _UFUNCS.get(op, op) if callable(op) else None
+    ufunc = UFUNCS.get(op, op) if callable(op) else None
     if not isinstance(ufunc, np.ufunc) or (ufunc.nin, ufunc.nout) != (2, 1):
         raise TypeError(
             f"{call} needs a ufunc of two arguments as op, or its counterpart in `operator`, "

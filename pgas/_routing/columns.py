@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import marshal
-import operator
 import reprlib
 from collections.abc import Callable
 from typing import Any
@@ -13,28 +12,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .._memory.elements import by_value, element_type
+from .._ops.ufuncs import UFUNCS
 from .._raw import hashing
 from .split import Array
 
 DType = np.dtype[Any]
 Shape = tuple[int, ...]
 
-_UFUNCS: dict[Any, np.ufunc] = {
-    operator.add: np.add,
-    operator.sub: np.subtract,
-    operator.mul: np.multiply,
-    operator.truediv: np.true_divide,
-    operator.floordiv: np.floor_divide,
-    operator.mod: np.remainder,
-    operator.pow: np.power,
-    operator.and_: np.bitwise_and,
-    operator.or_: np.bitwise_or,
-    operator.xor: np.bitwise_xor,
-    operator.lshift: np.left_shift,
-    operator.rshift: np.right_shift,
-    min: np.minimum,
-    max: np.maximum,
-}
 _X87_BYTES = 10  # The rest of such a long double is padding.
 
 
@@ -53,7 +37,7 @@ def checked_op(op: Callable[[Any, Any], Any] | None, dtype: DType) -> np.ufunc |
     if dtype.hasobject and callable(op) and not isinstance(op, np.ufunc):
         wrapped: np.ufunc = np.frompyfunc(op, 2, 1)
         return wrapped
-    ufunc = op if isinstance(op, np.ufunc) else _UFUNCS.get(op) if callable(op) else None
+    ufunc = op if isinstance(op, np.ufunc) else UFUNCS.get(op) if callable(op) else None
     if ufunc is None or (ufunc.nin, ufunc.nout, ufunc.signature) != (2, 1, None):
         raise TypeError(
             f"DistMap needs a binary ufunc, one of operator's, min or max as its op, not {op!r}; "
