@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import dis
 import functools
-import importlib
 import io
 import linecache
 import marshal
@@ -123,7 +122,7 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
             # The bytes vary with reference counts, which in a fresh copy are always the same.
             return marshal.loads, (marshal.dumps(marshal.loads(marshal.dumps(obj))),)
         if isinstance(obj, ModuleType) and type(obj) is not ModuleType:  # Unknown to cloudpickle.
-            return importlib.import_module, (obj.__name__,)
+            return import_module, (obj.__name__,)
         for home, shared, kind in _GENERATORS:
             if (module := sys.modules.get(home)) and isinstance(obj, getattr(module, kind)):
                 if obj is getattr(module, shared, None):  # As in `from random import random`.
