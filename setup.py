@@ -1,4 +1,4 @@
-"""What pyproject.toml cannot say: two source roots, and extensions that may fail to build.
+"""What pyproject.toml cannot say: two source roots, and extensions that need a compiler.
 
 There are three kinds. `pgas_transports._native` is C. A `.pyx` holds primitives, whose Python form
 is the `.py` beside it. A `.py` with only a `.pxd` beside it is compiled as it is, with those types.
@@ -9,9 +9,12 @@ import re
 from glob import glob
 from pathlib import Path
 
+import Cython
 import numpy
 from Cython.Build import Dependencies, cythonize
 from setuptools import Extension, find_packages, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import CCompilerError, ExecError, PlatformError
 
 NATIVE = "transports/pgas_transports/native"
 SHARED = "pgas_transports._cython"
@@ -38,7 +41,6 @@ def extension(name: str, sources: list[str]) -> Extension:
             "-Wno-unused-function",
             "-fvisibility=hidden",
         ],
-        optional=True,  # Without a compiler, pgas still runs, over TCP.
     )
 
 
@@ -53,7 +55,8 @@ def compiled() -> list[Extension]:
                 modules.append(extension(name, [str(source)]))
     found: list[Extension] = cythonize(
         modules,
-        build_dir="build/cython",
+        # C that was made from one numpy's declarations may not compile with another's headers.
+        build_dir=f"build/cython-{Cython.__version__}-numpy-{numpy.__version__}",
         include_path=[".", "transports"],
         shared_utility_qualified_name=SHARED,
         nthreads=CORES,
@@ -67,9 +70,19 @@ def compiled() -> list[Extension]:
             "nonecheck": True,
         },
     )
-    for module in found:
-        module.optional = True  # `cythonize` does not pass it on.
     return found
+
+
+class BuildAllOrNone(build_ext):
+    """Without a compiler pgas still runs, over TCP. But compiled modules need one another."""
+
+    def build_extensions(self) -> None:
+        try:
+            self.build_extension(self.extensions[0])
+        except (CCompilerError, ExecError, PlatformError) as error:
+            self.warn(f"pgas will be interpreted, since C cannot be compiled here: {error}")
+            self.extensions = []
+        super().build_extensions()
 
 
 if __name__ == "__main__":  # `cythonize` may start processes that import this file.
@@ -80,5 +93,6 @@ if __name__ == "__main__":  # `cythonize` may start processes that import this f
             extension("pgas_transports._native", sorted(glob(f"{NATIVE}/*.c"))),
             *compiled(),
         ],
+        cmdclass={"build_ext": BuildAllOrNone},
         options={"build_ext": {"parallel": CORES}},
     )
