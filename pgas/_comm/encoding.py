@@ -103,9 +103,10 @@ class Encoder:
                 and self.encode(view._strides, 0)
             )
         elif kind in _CODES:
+            code = _CODES[kind]
             out.byte(_SCALAR)
-            out.byte(_CODES[kind])
-            out.extend(value)
+            out.byte(code)
+            out.scalar(value, _DTYPES[code])
         else:
             token = _token_of(value) if kind in _named_types else None
             if token is None:

@@ -4,6 +4,7 @@ from libc.stdint cimport uint64_t
 from pgas_transports cimport raw
 
 from .._async.future cimport Future
+from .._raw.buffers cimport Pinned
 from .endpoint cimport Endpoint, Operation
 from .engine cimport Engine
 
@@ -20,6 +21,7 @@ cdef class Lock:
     cdef Engine _engine
     cdef Locks _locks
     cdef Future _granted
+    cdef Pinned _words
     cdef object _memory, _key, _id
     cdef readonly Py_ssize_t owner
     cdef Py_ssize_t _offset, _members, _slot, _asker

@@ -20,6 +20,7 @@ from pgas_transports import raw
 from pgas_transports.atomics import TYPES, Op
 
 from .._async.future import Future
+from .._raw.buffers import Pinned
 from . import wire
 from .endpoint import Operation
 from .engine import Engine
@@ -56,6 +57,8 @@ class Lock:
         self._engine = engine
         self._locks: Locks = engine.locks
         self._memory = engine.space.region(owner).memory
+        if self._memory is not None:
+            self._words = Pinned(self._memory)
         self._key = owner, offset, slot
         self.owner = owner
         self._offset = offset
@@ -108,10 +111,10 @@ class Lock:
     # As the agent.
 
     def _load(self, index: int) -> int:
-        return raw.load_acquire(self._memory, self._offset + 8 * index)
+        return self._words.load_acquire(self._offset + 8 * index)
 
     def _store(self, index: int, word: int) -> None:
-        raw.store_release(self._memory, self._offset + 8 * index, word)
+        self._words.store_release(self._offset + 8 * index, word)
 
     def _set(self, word: int) -> None:
         self._store(1 + self._slot, word)

@@ -1,5 +1,8 @@
 # buffers.py says what each of these does.
 cimport cython
+from libc.stdint cimport uint64_t
+
+from pgas_transports.raw cimport Block
 
 @cython.final
 cdef class Writer:
@@ -18,6 +21,7 @@ cdef class Writer:
     cpdef int extend(self, data) except -1
     cpdef int blob(self, data) except -1
     cpdef int text(self, str value) except -1
+    cpdef int scalar(self, value, dtype) except -1
     cpdef int items(self, array) except -1
 
 @cython.final
@@ -36,6 +40,16 @@ cdef class Reader:
     cpdef str text(self)
     cpdef scalar(self, dtype)
     cpdef array(self, tuple shape, dtype)
+
+@cython.final
+cdef class Pinned:
+    cdef object _owner
+    cdef Block _block
+    cdef uint64_t *_word(self, Py_ssize_t offset) except NULL
+    cpdef uint64_t load_acquire(self, Py_ssize_t offset) except? 0xFFFFFFFFFFFFFFFF
+    cpdef int store_release(self, Py_ssize_t offset, uint64_t value) except -1
+    cpdef bytes read(self, Py_ssize_t offset, Py_ssize_t nbytes)
+    cpdef int write(self, Py_ssize_t offset, bytes data) except -1
 
 cpdef Writer writer()
 cpdef Reader reader(data, Py_ssize_t start, Py_ssize_t end)

@@ -56,6 +56,10 @@ class Writer:
     def text(self, value: str) -> None:
         self.blob(value.encode("utf-8", "surrogatepass"))
 
+    def scalar(self, value: Any, dtype: Any) -> None:
+        """A numpy number of exactly that type."""
+        self.extend(value)
+
     def items(self, array: raw.Array) -> None:
         """In C order, with no length."""
         self._data += raw.joined(b"", array)
@@ -118,6 +122,27 @@ class Reader:
         array = raw.empty(shape, dtype)
         raw.fill(array, self._data, self.skip(array.nbytes))
         return array
+
+
+class Pinned:
+    """Writable memory whose address is found once."""
+
+    def __init__(self, memory: Any) -> None:
+        self._memory = memory
+
+    def load_acquire(self, offset: int) -> int:
+        return raw.load_acquire(self._memory, offset)
+
+    def store_release(self, offset: int, value: int) -> None:
+        raw.store_release(self._memory, offset, value)
+
+    def read(self, offset: int, nbytes: int) -> bytes:
+        """It orders nothing."""
+        return raw.read_bytes(b"", self._memory, offset, nbytes)
+
+    def write(self, offset: int, data: bytes) -> None:
+        """It orders nothing."""
+        raw.write_bytes(self._memory, offset, data, 0)
 
 
 def writer() -> Writer:

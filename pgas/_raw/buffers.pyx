@@ -2,9 +2,11 @@
 """The compiled form of `buffers.py`."""
 
 cimport cython
-from cpython.bytes cimport PyBytes_FromStringAndSize
+cimport numpy as cnp
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.object cimport Py_TYPE
 from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.string cimport memcpy
 
@@ -13,6 +15,16 @@ from pgas_transports cimport raw
 cdef extern from "Python.h":
     bint PyUnicode_IS_ASCII(object)
     void *PyUnicode_DATA(object)
+
+cdef extern from "copy.h":
+    void pgas_copy(char *, const char *, size_t)
+
+cdef extern from *:
+    uint64_t atomic_load "__atomic_load_n"(uint64_t *, int)
+    void atomic_store "__atomic_store_n"(uint64_t *, uint64_t, int)
+    int ACQUIRE "__ATOMIC_ACQUIRE", RELEASE "__ATOMIC_RELEASE"
+
+cnp.import_array()
 
 
 @cython.final
@@ -93,6 +105,15 @@ cdef class Writer:
         memcpy(self._append(length), PyUnicode_DATA(value), length)
         return 0
 
+    cpdef int scalar(self, value, dtype) except -1:
+        cdef long double[2] number
+        cdef Py_ssize_t size = raw.itemsize(dtype)
+        if not (raw.is_number(dtype) and Py_TYPE(value) == (<cnp.dtype>dtype).typeobj):
+            raise TypeError(f"{value!r} is not a number of type {dtype}")
+        cnp.PyArray_ScalarAsCtype(value, number)
+        memcpy(self._append(size), number, size)
+        return 0
+
     cpdef int items(self, array) except -1:
         return self.extend(array if raw.is_dense(array) else raw.joined(b"", array))
 
@@ -146,6 +167,33 @@ cdef class Reader:
         array = raw.empty(shape, dtype)
         raw.fill(array, self._owner, self.skip(raw.nbytes(array)))
         return array
+
+
+cdef class Pinned:
+    def __cinit__(self, memory):
+        self._owner = raw.pin(memory, &self._block, True)
+
+    cdef inline uint64_t *_word(self, Py_ssize_t offset) except NULL:
+        if not 0 <= offset <= self._block.size - 8 or <size_t>(self._block.data + offset) % 8:
+            raise ValueError(f"there is no aligned word at offset {offset}")
+        return <uint64_t *>(self._block.data + offset)
+
+    cpdef uint64_t load_acquire(self, Py_ssize_t offset) except? 0xFFFFFFFFFFFFFFFF:
+        return atomic_load(self._word(offset), ACQUIRE)
+
+    cpdef int store_release(self, Py_ssize_t offset, uint64_t value) except -1:
+        atomic_store(self._word(offset), value, RELEASE)
+        return 0
+
+    cpdef bytes read(self, Py_ssize_t offset, Py_ssize_t nbytes):
+        cdef char *source = raw.locate(&self._block, offset, nbytes)
+        data = PyBytes_FromStringAndSize(NULL, nbytes)
+        pgas_copy(PyBytes_AS_STRING(data), source, nbytes)
+        return data
+
+    cpdef int write(self, Py_ssize_t offset, bytes data) except -1:
+        pgas_copy(raw.locate(&self._block, offset, len(data)), PyBytes_AS_STRING(data), len(data))
+        return 0
 
 
 cpdef Writer writer():

@@ -31,27 +31,6 @@ class Fold:
             result[...] = total
 
 
-class Pinned:
-    """Writable memory whose address is found once."""
-
-    def __init__(self, memory: Any) -> None:
-        self._memory = memory
-
-    def load_acquire(self, offset: int) -> int:
-        return raw.load_acquire(self._memory, offset)
-
-    def store_release(self, offset: int, value: int) -> None:
-        raw.store_release(self._memory, offset, value)
-
-    def read(self, offset: int, nbytes: int) -> bytes:
-        """It orders nothing."""
-        return raw.read_bytes(b"", self._memory, offset, nbytes)
-
-    def write(self, offset: int, data: bytes) -> None:
-        """It orders nothing."""
-        raw.write_bytes(self._memory, offset, data, 0)
-
-
 def word_at(data: bytes, offset: int) -> int:
     """A little-endian uint64."""
     if not 0 <= offset <= len(data) - 8:

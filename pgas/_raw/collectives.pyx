@@ -6,7 +6,7 @@ from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.object cimport PyObject
 from libc.string cimport memcpy, memmove
 
-from pgas_transports.raw cimport Block, locate, pin
+from pgas_transports.raw cimport Block, pin
 
 import numpy as np
 
@@ -36,11 +36,6 @@ cdef extern from "endian.h":
 
 cdef extern from "copy.h":
     void pgas_copy(char *, const char *, size_t)
-
-cdef extern from *:
-    uint64_t atomic_load "__atomic_load_n"(uint64_t *, int)
-    void atomic_store "__atomic_store_n"(uint64_t *, uint64_t, int)
-    int ACQUIRE "__ATOMIC_ACQUIRE", RELEASE "__ATOMIC_RELEASE"
 
 
 cdef class Fold:
@@ -88,33 +83,6 @@ cdef class Fold:
             elif count:
                 (<Loop>self._loop)(arguments, &count, steps, self._data)
             total, first = out, result
-
-
-cdef class Pinned:
-    def __cinit__(self, memory):
-        self._owner = pin(memory, &self._block, True)
-
-    cdef inline uint64_t *_word(self, Py_ssize_t offset) except NULL:
-        if not 0 <= offset <= self._block.size - 8 or <size_t>(self._block.data + offset) % 8:
-            raise ValueError(f"there is no aligned word at offset {offset}")
-        return <uint64_t *>(self._block.data + offset)
-
-    cpdef uint64_t load_acquire(self, Py_ssize_t offset) except? 0xFFFFFFFFFFFFFFFF:
-        return atomic_load(self._word(offset), ACQUIRE)
-
-    cpdef int store_release(self, Py_ssize_t offset, uint64_t value) except -1:
-        atomic_store(self._word(offset), value, RELEASE)
-        return 0
-
-    cpdef bytes read(self, Py_ssize_t offset, Py_ssize_t nbytes):
-        cdef char *source = locate(&self._block, offset, nbytes)
-        data = PyBytes_FromStringAndSize(NULL, nbytes)
-        pgas_copy(PyBytes_AS_STRING(data), source, nbytes)
-        return data
-
-    cpdef int write(self, Py_ssize_t offset, bytes data) except -1:
-        pgas_copy(locate(&self._block, offset, len(data)), PyBytes_AS_STRING(data), len(data))
-        return 0
 
 
 cpdef uint64_t word_at(bytes data, Py_ssize_t offset) except? 0xFFFFFFFFFFFFFFFF:

@@ -3,7 +3,7 @@ from libc.stdint cimport uint64_t
 
 from pgas_transports cimport raw
 
-from ..._raw.collectives cimport Pinned
+from ..._raw.buffers cimport Pinned
 
 cdef Py_ssize_t _SLOT, _PAYLOAD, _CAPACITY
 

@@ -22,7 +22,7 @@ from typing import Any
 from pgas_transports import raw
 
 from ..._comm.engine import Engine
-from ..._raw.collectives import Pinned
+from ..._raw.buffers import Pinned
 
 _SLOT = 32 * 1024 + 128
 _PAYLOAD = 32
