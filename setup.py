@@ -17,6 +17,7 @@ from setuptools.command.build_ext import build_ext
 from setuptools.errors import CCompilerError, ExecError, PlatformError
 
 NATIVE = "transports/pgas_transports/native"
+HEADERS = [NATIVE, "pgas/_raw"]
 SHARED = "pgas_transports._cython"
 """Holds the part of Cython's runtime that each module would otherwise compile for itself."""
 CORES = len(os.sched_getaffinity(0))
@@ -30,8 +31,8 @@ def extension(name: str, sources: list[str]) -> Extension:
     return Extension(
         name,
         sources,
-        depends=sorted(glob(f"{NATIVE}/*.h")),
-        include_dirs=[NATIVE, numpy.get_include()],
+        depends=sorted(header for folder in HEADERS for header in glob(f"{folder}/*.h")),
+        include_dirs=[*HEADERS, numpy.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
         extra_compile_args=[
             "-O2",
@@ -67,7 +68,6 @@ def compiled() -> list[Extension]:
             "language_level": 3,
             "annotation_typing": False,
             "auto_pickle": False,
-            "nonecheck": True,
         },
     )
     return found

@@ -1,3 +1,4 @@
+# cython: nonecheck=True
 """Waiting for all of several futures."""
 
 from __future__ import annotations

@@ -1,14 +1,21 @@
 cimport cython
 
+from . cimport persona as personas
+from .persona cimport Persona
 from .promise cimport Promise
 
+cdef int _FUTURE, _PROMISE, _LPC, _RPC, _BLOCKING, _BUFFERED
+
 @cython.final
+@cython.freelist(8)
 cdef class Request:
     cdef readonly int event
-    cdef readonly object means, target
+    cdef int _means
+    cdef readonly object target
     cdef readonly bint eager, is_future, is_promise
 
 @cython.final
+@cython.freelist(8)
 cdef class Completions:
     cdef readonly tuple _requests, _listeners, _remote
     cdef readonly int _events
@@ -18,7 +25,7 @@ cdef class Completions:
 cdef Completions _joined(Completions first, Completions second)
 
 @cython.locals(cx=Completions, request=Request)
-cdef Completions _one(int event, str means, bint eager, target)
+cdef Completions _one(int event, int means, bint eager, target)
 
 cdef class _LocalEvent:
     cdef int _event

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from .persona import Persona, require_callable, require_plain_function
+from . import persona as personas
+from .persona import Persona
 from .promise import Promise
 
 # Events, as bits.
@@ -14,17 +15,24 @@ OPERATION = 2
 REMOTE = 4
 EVENT_NAMES = {SOURCE: "source", OPERATION: "operation", REMOTE: "remote"}
 
+_MEANS = "future", "promise", "lpc", "rpc", "blocking", "buffered"
+_FUTURE, _PROMISE, _LPC, _RPC, _BLOCKING, _BUFFERED = range(6)
+
 
 class Request:
     """One way to hear of one event."""
 
     event: int
-    means: str
+    _means: int
     eager: bool
     target: Any
     """A promise; an LPC's persona and function; or an RPC's function and arguments."""
     is_future: bool
     is_promise: bool
+
+    @property
+    def means(self) -> str:
+        return _MEANS[self._means]
 
     def __repr__(self) -> str:
         method = f"as_{'eager_' if self.eager else ''}{self.means}"
@@ -69,16 +77,16 @@ def _joined(first: Completions, second: Completions) -> Completions:
     return cx
 
 
-def _one(event: int, means: str, eager: bool, target: Any) -> Completions:
+def _one(event: int, means: int, eager: bool, target: Any) -> Completions:
     request: Request = Request.__new__(Request)
-    request.event, request.means, request.eager, request.target = event, means, eager, target
-    request.is_future, request.is_promise = means == "future", means == "promise"
+    request.event, request._means, request.eager, request.target = event, means, eager, target
+    request.is_future, request.is_promise = means == _FUTURE, means == _PROMISE
     cx: Completions = Completions.__new__(Completions)
     cx._requests = (request,)
-    cx._buffered = means == "buffered"
-    cx._blocking = cx._buffered or means == "blocking"
-    cx._listeners = () if cx._blocking or means == "rpc" else cx._requests
-    cx._remote = (target,) if means == "rpc" else ()
+    cx._buffered = means == _BUFFERED
+    cx._blocking = cx._buffered or means == _BLOCKING
+    cx._listeners = () if cx._blocking or means == _RPC else cx._requests
+    cx._remote = (target,) if means == _RPC else ()
     cx._events = event
     cx._eager = eager
     return cx
@@ -89,8 +97,8 @@ class _LocalEvent:
 
     def __init__(self, event: int) -> None:
         self._event = event
-        self._future = _one(event, "future", False, None)
-        self._eager_future = _one(event, "future", True, None)
+        self._future = _one(event, _FUTURE, False, None)
+        self._eager_future = _one(event, _FUTURE, True, None)
 
     def __repr__(self) -> str:
         return f"pgas.{EVENT_NAMES[self._event]}_cx"
@@ -109,7 +117,7 @@ class _LocalEvent:
 
     def as_promise(self, promise: Promise[Any]) -> Completions:
         """`promise` gains a dependency in the call, and loses it at the event."""
-        return _one(self._event, "promise", False, _promise(promise))
+        return _one(self._event, _PROMISE, False, _promise(promise))
 
     def as_defer_promise(self, promise: Promise[Any]) -> Completions:
         """UPC++'s name for `as_promise`."""
@@ -117,7 +125,7 @@ class _LocalEvent:
 
     def as_eager_promise(self, promise: Promise[Any]) -> Completions:
         """As `as_promise`, but the dependency may be gone when the call returns."""
-        return _one(self._event, "promise", True, _promise(promise))
+        return _one(self._event, _PROMISE, True, _promise(promise))
 
     def as_lpc(self, persona: Persona, fn: Callable[[Any], object]) -> Completions:
         """`fn(value)` runs on `persona`. The value of a source event is `None`."""
@@ -125,8 +133,8 @@ class _LocalEvent:
             raise TypeError(
                 f"as_lpc takes a persona first, such as pgas.current_persona(), not {persona!r}"
             )
-        require_plain_function("as_lpc", fn)
-        return _one(self._event, "lpc", False, (persona, fn))
+        personas.require_plain_function("as_lpc", fn)
+        return _one(self._event, _LPC, False, (persona, fn))
 
 
 class _OperationEvent(_LocalEvent):
@@ -138,11 +146,11 @@ class _SourceEvent(_LocalEvent):
 
     def as_buffered(self) -> Completions:
         """The source may be changed once the call returns: it is copied, if need be."""
-        return _one(SOURCE, "buffered", False, None)
+        return _AS_BUFFERED
 
     def as_blocking(self) -> Completions:
         """The source may be changed once the call returns: the call waits, if need be."""
-        return _one(SOURCE, "blocking", False, None)
+        return _AS_BLOCKING
 
 
 class _RemoteEvent:
@@ -153,8 +161,8 @@ class _RemoteEvent:
 
     def as_rpc(self, fn: Callable[..., object], *args: Any) -> Completions:
         """`fn(*args)` runs once on the target's master persona. Each operation copies `args`."""
-        require_callable("as_rpc", fn)
-        return _one(REMOTE, "rpc", False, (fn, args))
+        personas.require_callable("as_rpc", fn)
+        return _one(REMOTE, _RPC, False, (fn, args))
 
 
 def _promise(promise: Promise[Any]) -> Promise[Any]:
@@ -162,6 +170,9 @@ def _promise(promise: Promise[Any]) -> Promise[Any]:
         raise TypeError(f"as_promise needs a pgas.Promise, not {promise!r}")
     return promise
 
+
+_AS_BUFFERED = _one(SOURCE, _BUFFERED, False, None)
+_AS_BLOCKING = _one(SOURCE, _BLOCKING, False, None)
 
 operation_cx = _OperationEvent(OPERATION)
 source_cx = _SourceEvent(SOURCE)

@@ -34,7 +34,6 @@ cdef class Future(Completion):
     cpdef _set_up(self, Persona owner, call)
     cdef bint _holds(self) except -1
     cdef _outcome(self)
-    cdef bint _wait_briefly(self, ThreadState thread) except -1
     cpdef bint _watch(self, callback) except -1
     cpdef bint _unwatch(self, callback) except -1
     cpdef _when_ready(self, callback)
@@ -45,9 +44,11 @@ cdef class Future(Completion):
     cpdef _succeed(self, value)
     cpdef _fail(self, error)
 
+cpdef bint wait_briefly(ThreadState thread, Condition awaited) except -1
 @cython.locals(future=Future)
 cpdef Future pending(Persona owner, call)
 cpdef Future deferred(value)
+@cython.locals(stack=list, following=Future)
 cpdef announce(Future future)
 @cython.locals(step=_Step)
 cdef Future _chain(Future source, call, fn, bint catches)

@@ -1,3 +1,4 @@
+# cython: nonecheck=True
 """Futures, and the one interface by which an operation reports how it went."""
 
 from __future__ import annotations
@@ -180,30 +181,12 @@ class Future(Completion, Generic[T]):
         thread = persona.this_thread()
         observer = job.current().observer
         span = None if observer is None else observer.begin("wait", "await")
-        over = self._wait_briefly(thread)
+        over = wait_briefly(thread, self)
         if not over or self._failure is not None:
             return waiting.finish_waiting(thread, self, span, over).__await__()
         if observer is not None:
             observer.end(span)
         return threads.returning(self._value)
-
-    def _wait_briefly(self, thread: ThreadState) -> bool:
-        """The part of an `await` that needs no trio. Returns whether the await is over."""
-        if thread.in_callback or not job.current().open:
-            return self._holds()
-        passes.user_pass(thread)
-        if not self._holds():
-            # When the last spin timed out, tasks are probably parking one after another.
-            if thread.spin_timed_out:
-                return False
-            passes.spin(thread, self, _SPIN)
-            if not self._holds():
-                thread.spin_timed_out = True
-                return False
-        thread.awaits += 1
-        if not thread.awaits & _CANCEL_MASK and waiting.is_cancelled():
-            return False
-        return threads.now() < thread.next_turn
 
     def wait(self) -> T:
         """As `await`, but blocks this thread, and with it the thread's trio tasks."""
@@ -333,6 +316,25 @@ class Future(Completion, Generic[T]):
 
 
 publish(Future)
+
+
+def wait_briefly(thread: ThreadState, awaited: Condition) -> bool:
+    """The part of an `await` that needs no trio. Returns whether the await is over."""
+    if thread.in_callback or not job.current().open:
+        return awaited._holds()
+    passes.user_pass(thread)
+    if not awaited._holds():
+        # When the last spin timed out, tasks are probably parking one after another.
+        if thread.spin_timed_out:
+            return False
+        passes.spin(thread, awaited, _SPIN)
+        if not awaited._holds():
+            thread.spin_timed_out = True
+            return False
+    thread.awaits += 1
+    if not thread.awaits & _CANCEL_MASK and waiting.is_cancelled():
+        return False
+    return threads.coarse_now() < thread.next_turn
 
 
 def pending(owner: Persona, call: str) -> Future[Any]:

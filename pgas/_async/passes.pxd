@@ -5,16 +5,24 @@ from . cimport job, persona
 from .persona cimport Persona, ThreadState
 
 cdef double LONGEST_SPIN
+cdef object _popleft
 
 cdef class Condition:
     cdef bint _holds(self) except -1
 
 cdef class Predicate(Condition):
-    cdef object _test
+    cdef object _test, __weakref__
+    cdef bint _holds(self) except -1
+
+cdef class Once(Predicate):
+    cdef readonly bint held
     cdef bint _holds(self) except -1
 
 @cython.locals(held=Persona, moved=bint)
 cpdef bint user_pass(ThreadState thread) except -1
+
+@cython.locals(_=Py_ssize_t)
+cpdef _run_entries(queue)
 
 @cython.locals(visiting=bint)
 cdef _run_queue(ThreadState thread, Persona held)

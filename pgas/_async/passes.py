@@ -25,6 +25,8 @@ SPIN_BEFORE_SLEEP = 400e-6
 CANCEL_MASK = 63
 """Of the awaits that need not wait, every 64th looks for cancellation."""
 
+_popleft = deque.popleft  # Compiled, this needs no look-up.
+
 
 class Condition:
     """What a spin waits for."""
@@ -41,12 +43,26 @@ class Predicate(Condition):
         return bool(self._test())
 
 
+class Once(Predicate):
+    """It holds from the first time that its test is true, which that need not stay."""
+
+    held: bool
+
+    def __init__(self, test: Callable[[], object]) -> None:
+        self._test, self.held = test, False
+
+    def _holds(self) -> bool:
+        if not self.held:
+            self.held = bool(self._test())
+        return self.held
+
+
 def user_pass(thread: ThreadState) -> bool:
     """One pass of user-level progress. Returns whether anything happened."""
     moved = job.poll()
     for held in thread.personas:
         held._tick += 1
-        if held._queue:
+        if len(held._queue):
             _run_queue(thread, held)
             moved = True
     return moved
@@ -64,7 +80,7 @@ def _run_queue(thread: ThreadState, held: Persona) -> None:
         if held._context is None:
             _run_entries(queue)
         else:
-            held._context.copy().run(_run_entries, queue)
+            threads.run_in_copy(held._context, _run_entries, queue)
     except BaseException as error:
         # Whatever has someone to report to has caught its own exceptions.
         job.current().fail(error)
@@ -77,7 +93,7 @@ def _run_queue(thread: ThreadState, held: Persona) -> None:
 
 def _run_entries(queue: deque[tuple[Callable[[Any], object], Any]]) -> None:
     for _ in range(len(queue)):
-        fn, argument = queue.popleft()
+        fn, argument = _popleft(queue)
         fn(argument)
 
 

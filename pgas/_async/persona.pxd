@@ -30,6 +30,7 @@ cdef class ThreadState:
     cdef public double last_turn, next_turn
 
 cdef PerThread _threads
+cdef object _append, _Method, _Function, _OwnFunction, _COROUTINE
 
 cpdef ThreadState this_thread()
 cpdef require_callable(call, fn)

@@ -1,3 +1,4 @@
+# cython: nonecheck=True
 """Personas, the queues from which callbacks run, and the threads that hold them."""
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_append = deque.append  # Compiled, this needs no look-up.
 _handover = threading.Lock()
 _everyone: set[weakref.ref[Persona]] = set()
 """This process's personas. Unlike a `WeakSet`, it can be copied while other threads add to it."""
@@ -81,7 +83,7 @@ class Persona:
 
     def _post(self, fn: Callable[[Any], object], argument: Any) -> None:
         """Have `fn(argument)` run in this persona's next pass. Safe from any thread."""
-        self._queue.append((fn, argument))
+        _append(self._queue, (fn, argument))
         # A thread lists its sleeper and then looks at the queue, so one of us sees the other.
         thread = self._thread
         if thread is not None and thread.sleepers:
@@ -190,11 +192,16 @@ def require_plain_function(call: str, fn: object) -> None:
 
 def is_async(fn: Any) -> bool:
     """As `inspect` says, which takes longer than a put."""
-    if type(fn) is MethodType:
+    if type(fn) is _Method:
         fn = fn.__func__
-    if type(fn) is FunctionType:
-        return bool(fn.__code__.co_flags & CO_COROUTINE)
+    if type(fn) is _Function or type(fn) is _OwnFunction:
+        return bool(fn.__code__.co_flags & _COROUTINE)
     return type(fn) is not BuiltinFunctionType and iscoroutinefunction(fn)
+
+
+# Compiled, these need no look-up, and the library's own functions have a type of their own.
+_Method, _Function, _OwnFunction = MethodType, FunctionType, type(every_persona)
+_COROUTINE = CO_COROUTINE
 
 
 def master_persona() -> Persona:

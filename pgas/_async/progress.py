@@ -10,18 +10,18 @@ from typing import Literal
 from pgas_transports import raw
 
 from . import job
+from .future import wait_briefly
 from .passes import (
-    CANCEL_MASK,
     SPIN,
     SPIN_BEFORE_SLEEP,
-    Predicate,
+    Once,
     block,
     require_outside_callback,
     spin,
     user_pass,
 )
 from .persona import ThreadState, require_plain_function, this_thread
-from .waiting import ProgressTask, give_turn, is_cancelled, offer_turn, require_trio, resume
+from .waiting import ProgressTask, give_turn, offer_turn, require_trio, resume
 
 
 def progress(level: Literal["user", "internal"] = "user") -> None:
@@ -53,40 +53,30 @@ async def until(predicate: Callable[[], object]) -> None:
     require_outside_callback(thread, "wait")
     observer = job.opened("until").observer
     span = observer.begin("wait", "until") if observer else None
+    condition = Once(predicate)
     try:
-        await _until(thread, predicate)
+        if not wait_briefly(thread, condition):
+            await _until(thread, condition)
     finally:
         if observer:
             observer.end(span)
+    raw.fence()  # What was stored before the flag that it saw is read after it.
 
 
-async def _until(thread: ThreadState, predicate: Callable[[], object]) -> None:
-    satisfied = False
-
-    def look() -> bool:
-        nonlocal satisfied  # Remembered, because the predicate need not stay true.
-        satisfied = bool(predicate())
-        return satisfied
-
-    condition = Predicate(look)
+async def _until(thread: ThreadState, condition: Once) -> None:
     last_moved = monotonic()
-    while True:
+    await offer_turn(thread)
+    while not condition.held:
         patient = monotonic() - last_moved < SPIN_BEFORE_SLEEP
         if spin(thread, condition, SPIN if patient else 0.0):
             last_moved = monotonic()
-        elif not satisfied and not patient:
+        elif not condition.held and not patient:
             require_trio("until")
             if await ProgressTask.current().nap():
                 last_moved = monotonic()
             resume(thread)
             continue
-        thread.awaits += 1
-        looks = not thread.awaits & CANCEL_MASK
-        if not satisfied or monotonic() >= thread.next_turn or (looks and is_cancelled()):
-            await offer_turn(thread)
-        if satisfied:
-            raw.fence()  # What was stored before the flag that it saw is read after it.
-            return
+        await offer_turn(thread)
 
 
 @asynccontextmanager

@@ -24,6 +24,7 @@ cdef class Promise(_Countdown):
     cdef _check_no_result(self, call)
 
 @cython.final
+@cython.freelist(8)
 cdef class _Debt:
     cdef Promise promise
     cdef Persona owner

@@ -1,3 +1,4 @@
+# cython: nonecheck=True
 """Promises: counters that make a future ready."""
 
 from __future__ import annotations

@@ -1,6 +1,7 @@
 cimport cython
 
 from .._async cimport job
+from .._raw cimport buffers
 from .endpoint cimport Endpoint, Ordering
 from .poller cimport Poller
 
@@ -10,7 +11,7 @@ cdef class Engine(Poller):
     cdef readonly object settings
     cdef public object nodes, registry, rpc_client, rpc_server, locks, collectives, membership
     cdef readonly list abort_hooks
-    cdef public long long direct
+    cdef public long long direct, epoch_barriers
     cdef readonly dict counters
     cdef readonly Ordering ordering
     cdef readonly set unfinished
@@ -23,4 +24,5 @@ cdef class Engine(Poller):
 @cython.locals(engine=Engine)
 cpdef Engine opened(call)
 
-cpdef int checked_rank(call, rank, size, group=*, role=*) except -1
+@cython.locals(index=cython.longlong)
+cpdef int checked_rank(call, rank, long size, group=*, role=*) except -1

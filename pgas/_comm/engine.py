@@ -10,6 +10,7 @@ from typing import Any
 from pgas_transports.interface import Channel, Transport
 
 from .._async import job
+from .._raw import buffers
 from .._settings import PROTOCOLS, Settings
 from .endpoint import Endpoint, Ordering
 from .loopback import Loopback
@@ -35,8 +36,8 @@ class Engine(Poller):
         self.abort_hooks: list[Callable[[BaseException], None]] = [self._abort_operations]
         """What fails the futures that are still pending, once a job that has failed is over."""
 
-        self.direct = 0
-        """The counter `protocol.direct`, apart because it is hot and counted without the lock."""
+        self.direct = self.epoch_barriers = 0
+        """Two counters that stand apart, because they are hot and counted without the lock."""
         self.counters = {f"protocol.{name}": 0 for name in PROTOCOLS}
         self.counters.update({f"fence.{how}": 0 for how in ("skipped", "weak", "strong")})
         self.counters.update({"epoch.barriers": 0, "epoch.validations": 0})
@@ -111,6 +112,7 @@ class Engine(Poller):
                 "bytes_sent": sum([endpoint.bytes_sent for endpoint in endpoints]),
                 **self.counters,
                 "protocol.direct": self.direct,
+                "epoch.barriers": self.epoch_barriers,
             }
 
 
@@ -122,12 +124,14 @@ def opened(call: str) -> Engine:
 
 def checked_rank(call: str, rank: Any, size: int, group: str = "job", role: str = "rank") -> int:
     """`rank` as an `int`, if it is one of `size`."""
-    try:
-        index = rank if type(rank) is int else operator.index(rank)
-    except TypeError:
-        raise TypeError(f"{call}: the {role} must be an integer, not {rank!r}") from None
+    if type(rank) is not int:
+        try:
+            rank = operator.index(rank)
+        except TypeError:
+            raise TypeError(f"{call}: the {role} must be an integer, not {rank!r}") from None
+    index: int = rank if buffers.fits(rank) else -1
     if not 0 <= index < size:
         raise ValueError(
-            f"{call}: there is no {role} {index} in a {group} of {size}; use 0 to {size - 1}"
+            f"{call}: there is no {role} {rank} in a {group} of {size}; use 0 to {size - 1}"
         )
     return index

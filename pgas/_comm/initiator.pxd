@@ -5,12 +5,14 @@ from .._async.completions cimport Completions
 from .._async.future cimport Completion
 from .endpoint cimport Endpoint, Operation
 from .engine cimport Engine
+from .rpc_client cimport RpcClient
 from .transfers cimport Get, Put, Transfer
 
 cdef Py_ssize_t _MOST_LOAD, _ANSWER_SIZE
 
 cpdef start(Engine engine, Transfer transfer, Completions cx, Completion completion)
 cpdef start_copy(Engine engine, Get get, Put put, Completions cx, Completion completion)
+@cython.locals(client=RpcClient)
 cdef _prepare(Engine engine, Transfer transfer, Completions cx, Completion completion)
 cdef _apply_now(Engine engine, Transfer transfer, memory)
 cdef _wait_for_room(Endpoint endpoint)

@@ -14,6 +14,7 @@ from . import wire
 from .endpoint import Endpoint, Operation
 from .engine import Engine
 from .poller import Placement
+from .rpc_client import RpcClient
 from .transfers import Get, Put, Transfer
 from .wire import Payload
 
@@ -51,7 +52,7 @@ def _prepare(engine: Engine, transfer: Transfer, cx: Completions, completion: Co
     transfer.completion = completion
     transfer.remote = ()
     if cx._remote:
-        client = engine.rpc_client
+        client: RpcClient = engine.rpc_client
         transfer.remote = tuple([client.prepare("as_rpc", fn, args) for fn, args in cx._remote])
         for call in transfer.remote:
             client.charge(transfer.endpoint, call)

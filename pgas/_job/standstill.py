@@ -60,7 +60,8 @@ class Inspector:
         """Grows when the program does something. The rounds of `quiesce` leave it alone."""
         here = self._here
         calls = here.rpc_client.begun + here.rpc_client.answered + here.rpc_server.finished
-        return int(self._waits_seen + calls + here.direct + sum(here.counters.values()))
+        counted = here.direct + here.epoch_barriers + sum(here.counters.values())
+        return int(self._waits_seen + calls + counted)
 
     def traffic(self) -> list[int]:
         """Counts all that this rank does which could wake another: messages, and turns at slots."""
@@ -114,8 +115,8 @@ class Inspector:
                     return None
                 waits += 1
             elif until := find_frame(frames, "_until"):
-                if until.f_locals["look"] not in self._untils:
-                    self._untils.add(until.f_locals["look"])
+                if until.f_locals["condition"] not in self._untils:
+                    self._untils.add(until.f_locals["condition"])
                     self._waits_seen += 1
                 waits += 1
                 unseen.append("an `until`")

@@ -1,3 +1,4 @@
+# cython: nonecheck=True
 """Checks on the arguments of transfers. Each names the calling function, and changes nothing."""
 
 from typing import Any

@@ -1,3 +1,4 @@
+# cython: nonecheck=True
 """`GlobalPtr` and `GlobalView`: names for memory that mean the same on every rank."""
 
 from __future__ import annotations

@@ -16,7 +16,8 @@ def fence() -> None:
 
     It returns at once and sends nothing: each peer's share is settled at the next operation to it.
     """
-    engine.opened("fence").ordering.fences += 1
+    here = engine.opened("fence")
+    here.ordering.fences += 1
     raw.fence()
 
 

@@ -8,7 +8,7 @@ from .._comm.engine cimport Engine
 from .._comm.rpc_client cimport RpcClient
 
 cdef int _OPERATION, _REMOTE
-cdef object _RESULT, _NO_RESULT
+cdef int _RESULT, _NO_RESULT
 
 @cython.locals(client=RpcClient, completion=Completion)
 cdef _start(what, rank, fn, tuple args, team, cx, bint replies)

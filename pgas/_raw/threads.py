@@ -6,6 +6,7 @@ import _thread
 import threading
 import time
 from collections.abc import Callable, Generator
+from contextvars import Context
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
@@ -41,6 +42,11 @@ class PerThread(threading.local, Generic[T]):
 
 def run_signal_handlers() -> None:
     """For a compiled loop that may last. The interpreter does this by itself."""
+
+
+def run_in_copy(context: Context, fn: Callable[[Any], object], argument: Any) -> None:
+    """Call `fn(argument)` in a copy of `context`."""
+    context.copy().run(fn, argument)
 
 
 def returning(value: T) -> Generator[Any, None, T]:

@@ -2,6 +2,7 @@
 
 import threading
 
+from cpython.contextvars cimport PyContext_Copy, PyContext_Enter, PyContext_Exit
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.object cimport PyTypeObject
 from cpython.pythread cimport (
@@ -83,6 +84,15 @@ cpdef double coarse_now() noexcept:
 
 cpdef run_signal_handlers():
     PyErr_CheckSignals()
+
+
+cpdef run_in_copy(context, fn, argument):
+    copy = PyContext_Copy(context)
+    PyContext_Enter(copy)
+    try:
+        fn(argument)
+    finally:
+        PyContext_Exit(copy)
 
 
 cpdef returning(value):

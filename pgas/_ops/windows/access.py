@@ -1,3 +1,4 @@
+# cython: nonecheck=True
 """The calls of a window that open epochs, and those that are made in them."""
 
 from __future__ import annotations
@@ -25,10 +26,9 @@ from . import epoch as epochs
 from . import refusals
 from .accumulate import OPS
 from .allocation import Part
-from .epoch import Epoch
+from .epoch import NO_PROMISES, Epoch
 from .mode import Mode
 
-_NO_PROMISES = Mode(0)
 _NOFLUSH = Mode.NOFLUSH.value
 _NOFLUSHALL = Mode.NOFLUSHALL.value
 _NOREATTACH = Mode.NOREATTACH.value
@@ -58,7 +58,7 @@ class Access:
         return self._pointers[self._member("win[rank]", rank)]
 
     def lock(
-        self, rank: SupportsIndex, *, exclusive: bool = True, assume: Mode = _NO_PROMISES
+        self, rank: SupportsIndex, *, exclusive: bool = True, assume: Mode = NO_PROMISES
     ) -> AbstractAsyncContextManager[None]:
         """For `async with`: an epoch at one member. Locks are granted in the order asked.
 
@@ -68,7 +68,7 @@ class Access:
         member = self._member("win.lock", rank)
         return self._new_epoch("win.lock", member, member + 1, exclusive, assume)
 
-    def lock_all(self, *, assume: Mode = _NO_PROMISES) -> AbstractAsyncContextManager[None]:
+    def lock_all(self, *, assume: Mode = NO_PROMISES) -> AbstractAsyncContextManager[None]:
         """For `async with`: a shared epoch at every member. It is not collective."""
         self._require_live("win.lock_all")
         return self._new_epoch("win.lock_all", 0, len(self._ranks), False, assume)

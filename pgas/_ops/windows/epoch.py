@@ -18,6 +18,7 @@ from ..._comm.transfers import Get
 from . import refusals
 from .mode import Mode
 
+NO_PROMISES = Mode(0)
 # As integers, which are many times cheaper to test than flags.
 _NOCHECK = Mode.NOCHECK.value
 _NO_BARRIER_BEFORE = (Mode.NOLOAD | Mode.NOSYNC).value
@@ -56,13 +57,13 @@ class Epoch(Completion):
     _drained: bool
 
     def _set_up(self, call: str, first: int, stop: int, exclusive: bool, assume: Mode) -> None:
-        if type(assume) is not Mode:
+        if assume is not NO_PROMISES and type(assume) is not Mode:
             raise refusals.not_modes(call, assume)
         self._call = call
         self._first = self._unasked = first
         self._stop = stop
         self._exclusive = exclusive
-        self.assume: int = assume._value_
+        self.assume: int = 0 if assume is NO_PROMISES else assume._value_
         self.open = False
         self.error: BaseException | None = None
         self.attached: tuple[object, ...] = ()
@@ -108,7 +109,7 @@ class Epoch(Completion):
                 lock.acquire(self._exclusive, granted)
             else:
                 granted._done(None)
-            if not granted._wait_briefly(thread):
+            if not future.wait_briefly(thread, granted):
                 return granted
             if self._open_if_held():
                 return None
@@ -169,7 +170,7 @@ class Epoch(Completion):
                 endpoints, self._drained = self._unfinished(), True
             if endpoints:
                 flushed = _when_flushed(self._call, self._here, endpoints, [])
-                if not flushed._wait_briefly(persona.this_thread()):
+                if not future.wait_briefly(persona.this_thread(), flushed):
                     return flushed
         return None
 
@@ -208,7 +209,7 @@ class Epoch(Completion):
 
     def _barrier_unless(self, promises: int) -> None:
         if not self.assume & promises:
-            self._here.counters["epoch.barriers"] += 1
+            self._here.epoch_barriers += 1
             raw.fence()
 
     def _unfinished(self) -> list[Endpoint]:
