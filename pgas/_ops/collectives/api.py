@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
+from pgas_transports import raw
+
 from ..._async import notifier
 from ..._async.completions import Completions
 from ..._async.future import Future
@@ -323,7 +325,9 @@ def _checked_root(name: str, group: Group, root: Any) -> int:
 
 
 def _one_each(name: str, group: Group, given: Any) -> list[Any]:
-    if type(given) is not list and not _is_ordered(given):
+    if raw.is_array(given) and raw.ndim(given):  # Its iterator would end by making an IndexError.
+        given = [given[index] for index in range(len(given))]
+    elif type(given) is not list and not _is_ordered(given):
         raise TypeError(
             f"{name} needs a sequence with one item for each rank, not {type(given).__name__}"
         )

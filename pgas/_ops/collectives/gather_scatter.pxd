@@ -11,7 +11,7 @@ cdef object _BYTE
 cdef dict _NO_BODIES
 
 cdef class Movement(Collective):
-    cdef public object then
+    cdef public object then, make_room
     cdef object _out, _whole
     cdef list _places
     cdef dict _own, _bodies

@@ -42,6 +42,8 @@ class Movement(Collective):
         self.has_result = True
         self.then: Callable[[list[Any]], Any] | None = None
         """What makes the value from the list of items."""
+        self.make_room: Callable[[list[Any]], list[Any] | None] | None = None
+        """Given the items' shapes, it offers arrays in which those that are large may land."""
         self._wanted = wanted
         self._own: dict[int, memoryview] = _NO_BODIES
         """By index, the bodies that this member gives."""
@@ -129,6 +131,8 @@ class Movement(Collective):
                 self._bodies = {}
                 if self._whole is not None:
                     self._cut_early()
+                elif self.make_room is not None:
+                    self._places = self.make_room([values.shape_in(part) for part in self.parts])
                 if self._places is not None and self.borrows:
                     self._copy_endangered(self._places)
         return self._bodies is not None
@@ -221,6 +225,8 @@ class Movement(Collective):
 
     def _fill_out(self) -> None:
         if self._places is None:
+            if values.land_each(self.parts, self._whole):
+                return
             shapes = [self._shape(index) for index in range(len(self.parts))]
             self._places = values.cut(self.call.name, self._whole, shapes)
         for index in range(len(self._places)):

@@ -71,11 +71,7 @@ def _reduce(c: Collective, fold: Fold, source: Array, result: Array, root: int |
     plan, slots = c.group.plan, c.group.slots
     tree = plan.node_tree(root or 0)
     leads = tree.parent is None
-    if len(plan.mates) == 2 and root is not None:
-        c.leave_slots()
-        yield from _by_tree(c.streams(), tree, fold, source, result)
-        source = result
-    elif len(plan.mates) > 1:
+    if len(plan.mates) > 1:
         if slots is not None and not slots.scratch:
             yield from _reserve_scratch(c, slots)
         if slots is not None and slots.scratch:

@@ -48,6 +48,7 @@ cdef _checked_out(name, out, value, op, bint keeps_type)
 @cython.locals(call=Call)
 cdef Call _call(Group group, name, root, value, op)
 cdef _combine(op, first, second)
+@cython.locals(number=double)
 cdef bint _is_nan(value) except -1
 cpdef _fold_on_master(Reduction c)
 @cython.locals(c=ScatteredReduction, call=Call, index=Py_ssize_t)

@@ -114,16 +114,20 @@ def _combine(op: Op, first: Any, second: Any) -> Any:
             return _UFUNCS[id(op)](first, second)
         if _is_nan(second):  # Both keep their first argument unless the second beats it.
             return second
-    elif raw.is_array(first):
+        return second if (second < first if op is _MIN else second > first) else first
+    if raw.is_array(first):
         op = _UFUNCS.get(id(op), op)
     return op(first, second)
 
 
 def _is_nan(value: Any) -> bool:
     """A sequence is ordered by its first item, as in `(residual, rank)`."""
+    if isinstance(value, float):
+        number: float = value
+        return number != number
     if isinstance(value, (tuple, list)):
         return len(value) > 0 and _is_nan(value[0])
-    return (isinstance(value, float) or isinstance(value, _GENERIC)) and bool(value != value)  # noqa: SIM101
+    return isinstance(value, _GENERIC) and bool(value != value)
 
 
 class Reduction(Collective):

@@ -66,6 +66,9 @@ class _Link:
         self.places: dict[int, memoryview] = {}
         self.buffered: dict[int, memoryview] = {}
 
+    def is_busy(self) -> bool:
+        return bool(self.unsent or self.places)
+
 
 class Streams:
     def __init__(self, collective: Collective) -> None:
@@ -77,7 +80,7 @@ class Streams:
         return self._links.get(peer) or self._links.setdefault(peer, _Link())
 
     def waits_for(self) -> list[int]:
-        return [peer for peer, link in self._links.items() if link.unsent or link.places]
+        return [peer for peer in self._links if self._link(peer).is_busy()]
 
     def finish(self) -> Iterator[None]:
         while self.unfinished:

@@ -97,9 +97,23 @@ def _code(dtype: Any) -> int:
     return _code(np.dtype(dtype.char)) if raw.is_number(dtype) and dtype.isnative else _SPELLED
 
 
+class _Header:
+    """One that has been made, and what it says."""
+
+    def __init__(self, data: bytes, dtype: Any, shape: tuple[int, ...]) -> None:
+        self.data, self.dtype, self.shape = data, dtype, shape
+
+
+_latest = _Header(bytes([_RAISED]), None, ())
+"""Programs repeat themselves, and members mostly send arrays like those that they receive."""
+
+
 def _header(form: int, array: Array) -> bytes:
-    dtype, header = raw.dtype_of(array), buffers.writer()
-    code = _code(dtype)
+    global _latest
+    dtype, latest = raw.dtype_of(array), _latest
+    if latest.dtype is dtype and latest.data[0] == form and raw.has_shape(array, latest.shape):
+        return latest.data
+    header, code = buffers.writer(), _code(dtype)
     header.byte(form)
     header.byte(code)
     header.integer(raw.nbytes(array))
@@ -111,7 +125,9 @@ def _header(form: int, array: Array) -> bytes:
             header.integer(length)
     if code >= _SPELLED:
         header.blob(dtype.str.encode() if code == _SPELLED else pickle.dumps(dtype))
-    return header.take()
+        return header.take()
+    latest = _latest = _Header(header.take(), dtype, raw.shape_of(array))
+    return latest.data
 
 
 def _read_shape(header: Reader) -> tuple[int, ...]:
@@ -154,6 +170,24 @@ def land(label: bytes, array: Array) -> bool:
     return True
 
 
+def land_each(labels: list[bytes], whole: Array) -> bool:
+    """Fill `whole` from `labels`, if they hold equal shares of it, like the latest array sent."""
+    latest, shape = _latest, raw.shape_of(whole)
+    if latest.dtype is not raw.dtype_of(whole) or not raw.is_dense(whole):
+        return False
+    is_row = len(latest.shape) < len(shape)
+    rows, row = (1, latest.shape) if is_row else (latest.shape[0], latest.shape[1:])
+    if latest.data[0] != _ARRAY or shape[0] != rows * len(labels) or shape[1:] != row:
+        return False
+    for label in labels:
+        if not label.startswith(latest.data):
+            return False
+    share = raw.nbytes(whole) // len(labels)
+    for index in range(len(labels)):
+        raw.write_bytes(whole, index * share, labels[index], len(latest.data))
+    return True
+
+
 def decode(label: bytes, body: Any = None) -> Any:
     """The value, which keeps `body` as its memory. May run user code."""
     form = label[0]
@@ -161,7 +195,9 @@ def decode(label: bytes, body: Any = None) -> Any:
         return serialization.unpack(label)
     if form == _RAISED:
         raise outcomes.rebuild(label[1:])
-    code = label[1]
+    code, latest = label[1], _latest
+    if form == _ARRAY and label.startswith(latest.data):
+        return raw.array_from(label, len(latest.data), latest.shape, latest.dtype)
     if code == _NO_ARRAY:
         return serialization.unpack(body)
     source = buffers.reader(label, 2, len(label))
