@@ -88,13 +88,23 @@ cdef inline Py_ssize_t *_rows(cnp.ndarray a) noexcept:
 
 
 cpdef owners(keys, Py_ssize_t n):
-    cdef Py_ssize_t i, rows = len(keys), size = keys.itemsize
+    cdef Py_ssize_t rows = len(keys), size = keys.itemsize
     cdef const char *first = _items(keys, size)
     cdef cnp.ndarray result = _empty(rows, cnp.NPY_UINT32)
     cdef uint32_t *out = <uint32_t *>cnp.PyArray_DATA(result)
-    for i in range(rows):
-        out[i] = (_hash(first + i * size, size) >> 32) * <uint64_t>n >> 32
+    if size == 8:
+        _own(<uint64_t *>first, size, rows, n, out)
+    else:
+        _own(<char *>first, size, rows, n, out)
     return result
+
+
+cdef void _own(Key *keys, Py_ssize_t size, Py_ssize_t rows, uint64_t n, uint32_t *out) noexcept:
+    cdef Py_ssize_t i
+    if Key is not char:
+        size = sizeof(Key)
+    for i in range(rows):
+        out[i] = (_hash(<char *>keys + i * size, size) >> 32) * n >> 32
 
 
 cpdef find(slots, stored, keys):
@@ -146,7 +156,7 @@ cdef Py_ssize_t _look_up(Index index, keys, Outcome outcome) except -1:
 
 cdef Py_ssize_t _probe(Index index, Key *keys, Py_ssize_t rows, Outcome outcome) noexcept:
     """Adds the keys that are missing if `outcome` can list them, and returns how many."""
-    cdef uint32_t hashes[BLOCK]
+    cdef uint32_t[BLOCK] hashes, candidates
     cdef uint32_t at, slot, mask = index.mask
     cdef Py_ssize_t i, start, n, position, new = 0, size = index.size
     cdef const char *key
@@ -155,10 +165,14 @@ cdef Py_ssize_t _probe(Index index, Key *keys, Py_ssize_t rows, Outcome outcome)
     for start in range(0, rows, BLOCK):
         n = min(rows - start, BLOCK)
         _hash_block(&index, <char *>keys + start * size, size, n, hashes)
-        for i in range(n):
-            prefetch(index.stored + (<Py_ssize_t>(index.slots[hashes[i] & mask] & mask) - 1) * size)
+        for i in range(n):  # Slots with another hash never change, so they can be passed early.
+            at = hashes[i] & mask
+            while (index.slots[at] != 0) & (index.slots[at] ^ hashes[i] > mask):
+                at = (at + 1) & mask
+            candidates[i] = at
+            prefetch(index.stored + (<Py_ssize_t>(index.slots[at] & mask) - 1) * size)
         for i in range(start, start + n):
-            key, at = <char *>keys + i * size, hashes[i - start] & mask
+            key, at = <char *>keys + i * size, candidates[i - start]
             while True:
                 slot = index.slots[at]
                 position = <Py_ssize_t>(slot & mask) - 1

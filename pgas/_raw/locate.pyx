@@ -55,6 +55,16 @@ cdef void _locate(
     int64_t base, const int64_t *indices, int64_t step, Py_ssize_t n, const Axis *axes,
     Py_ssize_t ndim, Owner *owners, int64_t *places,
 ) noexcept:
+    if ndim == 1:  # As a constant, so that the compiler keeps the rest in registers.
+        _locate_each(base, indices, step, n, axes, 1, owners, places)
+    else:
+        _locate_each(base, indices, step, n, axes, ndim, owners, places)
+
+
+cdef inline void _locate_each(
+    int64_t base, const int64_t *indices, int64_t step, Py_ssize_t n, const Axis *axes,
+    Py_ssize_t ndim, Owner *owners, int64_t *places,
+) noexcept:
     cdef Py_ssize_t i, k
     cdef uint64_t rest, index
     cdef int64_t block, owner, blocks, place, stride

@@ -3,37 +3,22 @@
 
 cimport numpy as cnp
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
-from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
-from libc.string cimport memcpy
+from libc.stddef cimport ptrdiff_t
+from libc.stdint cimport uint64_t
 
 cnp.import_array()
 
-cdef struct Owners:
-    const char *data
-    Py_ssize_t rows, width
-    uint64_t limit  # Owners are read as unsigned, so a negative one is beyond this too.
-
-cdef struct Cursor:
-    char *at
-    char *end
-
-cdef enum:
-    TALLIES = 4  # Consecutive rows use different tallies, so one owner's sums need not queue.
-
-# Rows of these sizes are copied inline, and the rest by a call.
-cdef struct Bytes16:
-    char data[16]
-
-cdef struct Bytes32:
-    char data[32]
-
-ctypedef fused Row:
-    uint8_t
-    uint32_t
-    uint64_t
-    Bytes16
-    Bytes32
-    char
+cdef extern from "partition.h":
+    enum: TALLIES "PGAS_TALLIES"
+    ctypedef struct Owners "pgas_owners":
+        const char *data
+        Py_ssize_t rows, width
+        uint64_t limit
+    ctypedef struct Cursor "pgas_cursor":
+        char *at
+        char *end
+    Py_ssize_t pgas_count(Owners, size_t *)
+    bint pgas_move_rows(Owners, char *, ptrdiff_t, size_t, Cursor *, bint)
 
 
 cdef cnp.ndarray _read(cnp.ndarray given, Py_ssize_t n, Owners *owners):
@@ -49,31 +34,17 @@ cdef cnp.ndarray _read(cnp.ndarray given, Py_ssize_t n, Owners *owners):
     return given
 
 
-cdef inline uint64_t _owner(Owners owners, Py_ssize_t i) noexcept:
-    if owners.width == 8:
-        return (<const uint64_t *>owners.data)[i]
-    if owners.width == 1:
-        return (<const uint8_t *>owners.data)[i]
-    if owners.width == 4:
-        return (<const uint32_t *>owners.data)[i]
-    return (<const uint16_t *>owners.data)[i]
-
-
 cpdef list count(owners, Py_ssize_t n):
     cdef Owners each
     cdef Py_ssize_t i
-    cdef uint64_t owner
     owners = _read(owners, n, &each)
-    cdef Owners local = each
-    cdef Py_ssize_t *sums = <Py_ssize_t *>PyMem_Calloc(n, TALLIES * sizeof(Py_ssize_t))
+    cdef size_t *sums = <size_t *>PyMem_Calloc(n, TALLIES * sizeof(size_t))
     if not sums:
         raise MemoryError
     try:
-        for i in range(local.rows):
-            owner = _owner(local, i)
-            if owner >= local.limit:
-                raise IndexError(i)
-            sums[TALLIES * owner + <size_t>i % TALLIES] += 1
+        i = pgas_count(each, sums)
+        if i < each.rows:
+            raise IndexError(i)
         return [
             sums[i] + sums[i + 1] + sums[i + 2] + sums[i + 3]
             for i in range(0, TALLIES * n, TALLIES)
@@ -101,7 +72,8 @@ cdef _require_dense(cnp.ndarray a, bint writable):
 
 cdef _move(owners, cnp.ndarray whole, tuple parts, bint dealing):
     cdef Owners each
-    cdef Py_ssize_t i, moved, n = len(parts), room = 0, size = cnp.PyArray_ITEMSIZE(whole)
+    cdef bint moved
+    cdef Py_ssize_t i, n = len(parts), room = 0, size = cnp.PyArray_ITEMSIZE(whole)
     cdef cnp.ndarray part
     owners = _read(owners, n, &each)
     if len(whole) != each.rows or whole.dtype.hasobject:
@@ -123,47 +95,8 @@ cdef _move(owners, cnp.ndarray whole, tuple parts, bint dealing):
                 cursors[i].at = cnp.PyArray_BYTES(part)
                 cursors[i].end = cursors[i].at + cnp.PyArray_NBYTES(part)
                 room += len(part)
-        if size == 0:
-            moved = each.rows
-        elif size == 1:
-            moved = _copy(<uint8_t *>first, stride, size, each, cursors, dealing)
-        elif size == 4:
-            moved = _copy(<uint32_t *>first, stride, size, each, cursors, dealing)
-        elif size == 8:
-            moved = _copy(<uint64_t *>first, stride, size, each, cursors, dealing)
-        elif size == 16:
-            moved = _copy(<Bytes16 *>first, stride, size, each, cursors, dealing)
-        elif size == 32:
-            moved = _copy(<Bytes32 *>first, stride, size, each, cursors, dealing)
-        else:
-            moved = _copy(first, stride, size, each, cursors, dealing)
+        moved = not size or pgas_move_rows(each, first, stride, size, cursors, dealing)
     finally:
         PyMem_Free(cursors)
-    if moved != each.rows or room != each.rows:
+    if not moved or room != each.rows:
         raise ValueError("the parts do not have a row for each row that they own")
-
-
-cdef Py_ssize_t _copy(
-    Row *first, Py_ssize_t stride, Py_ssize_t size, Owners owners, Cursor *cursors, bint dealing
-) noexcept:
-    """Returns how many rows it moved before one had no owner, or its owner no room."""
-    cdef char *row = <char *>first
-    cdef char *at
-    cdef uint64_t owner
-    cdef Py_ssize_t i
-    if Row is not char:
-        size = sizeof(Row)
-    for i in range(owners.rows):
-        owner = _owner(owners, i)
-        if owner >= owners.limit:
-            return i
-        at = cursors[owner].at
-        if at == cursors[owner].end:
-            return i
-        cursors[owner].at = at + size
-        if dealing:
-            memcpy(at, row, size)
-        else:
-            memcpy(row, at, size)
-        row += stride
-    return owners.rows

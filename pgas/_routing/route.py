@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from functools import partial
+from itertools import accumulate
 from typing import Any, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+from pgas_transports import raw
 
 from .._async import notifier
 from .._async.completions import Completions
@@ -48,31 +50,63 @@ def route(
         nothing = rank == group.me or not len(rows.owners)
         c.give(rank, len(dealt) if nothing else piece, asked)
     own = [split.detached("route", parts[group.me]) for parts in dealt]
-    c.then = partial(_join, group.me if len(rows.owners) else None, own)
+    arrivals = _Arrivals(group.me, own, has_rows=len(rows.owners) > 0)
+    c.make_room, c.then = arrivals.make_room, arrivals.join
     return starting.start("route", c, asked, notifier.RESULT)
 
 
-def _concatenate(parts: list[Array], dtype: np.dtype[Any]) -> Array:
-    if dtype.names is None or dtype.hasobject or not dtype.itemsize:
-        return np.concatenate(parts, dtype=dtype)
-    # numpy would copy records one field at a time.
-    return np.concatenate([part.view((np.void, dtype.itemsize)) for part in parts]).view(dtype)
+class _Arrivals:
+    """Makes the value of one `route`."""
+
+    def __init__(self, me: int, own: list[Array], has_rows: bool) -> None:
+        self._me, self._own, self._has_rows = me, own, has_rows
+        self._room: Array | None = None
+
+    def make_room(self, shapes: list[Any]) -> list[Array] | None:
+        """Lets large pieces of a lone array arrive in the result, if they are like this rank's."""
+        own, *others = self._own
+        if others or own.dtype.hasobject:
+            return None
+        shapes[self._me] = own.shape
+        lengths = [shape[0] if shape else 0 for shape in shapes]
+        self._room = np.empty((sum(lengths), *own.shape[1:]), own.dtype)
+        return _cut(self._room, lengths)
+
+    def join(self, pieces: list[Piece]) -> Any:
+        own, sources = self._own, {}
+        for rank, piece in enumerate(pieces):
+            columns = (piece,) if isinstance(piece, np.ndarray) else piece
+            given = columns if isinstance(columns, int) else len(columns)
+            if given != len(own):
+                raise ValueError(
+                    f"route was given {len(own)} arrays here, but {given} on rank {rank}"
+                )
+            if rank == self._me and self._has_rows:
+                sources[rank] = tuple(own)
+            elif not isinstance(columns, int):
+                sources[rank] = columns
+        joined = own
+        if sources:
+            joined = [
+                self._concatenate(index, {rank: each[index] for rank, each in sources.items()})
+                for index in range(len(own))
+            ]
+        return joined[0] if len(joined) == 1 else tuple(joined)
+
+    def _concatenate(self, index: int, by_rank: dict[int, Array]) -> Array:
+        dtype = split.common_dtype(f"route: the rows of array {index}", by_rank)
+        parts = list(by_rank.values())
+        lengths = [len(part) for part in parts]
+        whole, shape = self._room, (sum(lengths), *parts[0].shape[1:])
+        if whole is None or (whole.shape, whole.dtype) != (shape, dtype):
+            whole = np.empty(shape, dtype)
+        for place, part in zip(_cut(whole, lengths), parts, strict=True):
+            if dtype.hasobject or part.dtype != dtype:
+                place[...] = part
+            elif not raw.overlap(place, part):
+                raw.store(place, 0, part)  # numpy would copy records one field at a time.
+        return whole
 
 
-def _join(me: int | None, own: list[Array], pieces: list[Piece]) -> Any:
-    sources = {}
-    for rank, piece in enumerate(pieces):
-        columns = own if rank == me else (piece,) if isinstance(piece, np.ndarray) else piece
-        given = columns if isinstance(columns, int) else len(columns)
-        if given != len(own):
-            raise ValueError(f"route was given {len(own)} arrays here, but {given} on rank {rank}")
-        if not isinstance(columns, int):
-            sources[rank] = columns
-    joined = own
-    if sources:
-        joined = []
-        for index in range(len(own)):
-            parts = {rank: columns[index] for rank, columns in sources.items()}
-            dtype = split.common_dtype(f"route: the rows of array {index}", parts)
-            joined.append(_concatenate(list(parts.values()), dtype))
-    return joined[0] if len(joined) == 1 else tuple(joined)
+def _cut(whole: Array, lengths: list[int]) -> list[Array]:
+    return [whole[end - n : end] for n, end in zip(lengths, accumulate(lengths), strict=True)]
