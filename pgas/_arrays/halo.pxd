@@ -7,8 +7,9 @@ from .._async cimport job, notifier
 from .._async.future cimport Completion
 from .._comm.engine cimport Engine
 from .._comm.poller cimport Watch
+from .._ops.collectives cimport starting
 
-cdef int _REMOTE, _NO_RESULT
+cdef int _REMOTE, _NO_RESULT, _LOOKS
 cdef Py_ssize_t _HEAD
 
 cdef class Link:
@@ -40,19 +41,21 @@ cdef class Plan:
     cdef bytes name
     cdef object fold
     cdef list links, sent, received
+    cdef bint makes_calls
 
     @cython.locals(link=Link)
     cdef bint has_come(self) except -1
 
 cdef class Exchanger(Watch):
-    cdef readonly object blocks, rounds, _inboxes
+    cdef readonly object blocks, _inboxes
+    cdef readonly list rounds
     cdef object _team, _call
     cdef Engine _here
     cdef dict _plans, _links
     cdef Plan _watched
 
     cpdef Link link(self, rank)
-    @cython.locals(plan=Plan, completion=Completion)
+    @cython.locals(plan=Plan, completion=Completion, _=int)
     cpdef start(self, call, corners, fold, cx)
     @cython.locals(plan=Plan)
     cpdef bint is_due(self) except -1

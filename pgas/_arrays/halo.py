@@ -34,6 +34,9 @@ _NO_RESULT = notifier.NO_RESULT
 _HEAD = 64
 """Of a slot: the number of its parcel, which is stored last, and then the name of the call."""
 
+_LOOKS = 200
+"""How often the call looks for parcels: for about as long as it costs to watch for them."""
+
 Mailboxes = tuple[GlobalPtr, dict[int, tuple[int, int]]]
 """A rank's memory for parcels and, by sender, where its two slots start and the size of one."""
 
@@ -147,6 +150,7 @@ class Plan:
             self.links.append(exchanger.link(rank))
             self.sent.append(edge if fold is None else halo)
             self.received.append(halo if fold is None else edge)
+        self.makes_calls = Link in map(type, self.links)
 
     def has_come(self) -> bool:
         for link in self.links:  # noqa: SIM110
@@ -167,7 +171,7 @@ class Exchanger(Watch):
         """`call` has `arrive` called on a neighbour."""
         self.blocks, self._team, self._call = blocks, blocks.team, call
         self._here = engine.opened("DistArray")
-        self.rounds: deque[tuple[Plan, Completion]] = deque()
+        self.rounds: list[tuple[Plan, Completion]] = []
         self._plans: dict[bool | np.ufunc, Plan] = {}
         self._watched: Plan | None = None
         self._links: dict[int, Link] = {blocks.me: Link(blocks.me, self.arrive_from_self)}
@@ -201,6 +205,9 @@ class Exchanger(Watch):
         self.rounds.append((plan, completion))
         if len(self.rounds) == 1:
             self._open(plan)
+            for _ in range(0 if self._here.oversubscribed or plan.makes_calls else _LOOKS):
+                if plan.has_come():
+                    break
             self._advance(True)
         return result
 
@@ -236,7 +243,8 @@ class Exchanger(Watch):
         for index in range(len(plan.links)):
             link = plan.links[index]
             link.send(plan.name, plan.sent[index])
-        job.poll()  # Calls are batched, and these should travel while the caller computes.
+        if plan.makes_calls:
+            job.poll()  # Calls are batched, and these should travel while the caller computes.
 
     def _advance(self, in_call: bool) -> None:
         while self.rounds:
@@ -246,7 +254,7 @@ class Exchanger(Watch):
                 return
             if self._watched is not None:
                 self._watch(None)
-            self.rounds.popleft()
+            del self.rounds[0]
             failure = self._land(plan)
             if self.rounds:
                 self._open(self.rounds[0][0])

@@ -97,7 +97,7 @@ def _abandon(here: Engine, error: Exception) -> None:
                 here.soon(follower)
     for array in _live(here, DistArray):
         while array._exchanger.rounds:
-            array._exchanger.rounds.popleft()[1]._failed(error)
+            array._exchanger.rounds.pop(0)[1]._failed(error)
         array._exchanger._inboxes.clear()
     for table in _live(here, DistMap):
         table._sizes = 0
