@@ -31,10 +31,21 @@ cdef struct Axes:
     ptrdiff_t strides[MAX_AXES]
 
 
+cdef inline int require_array(a) except -1:
+    return 0 if isinstance(a, cnp.ndarray) else refuse_type(a, "an array")
+
+
 cdef inline cnp.ndarray as_array(a):
-    if not isinstance(a, cnp.ndarray):
-        refuse_type(a, "an array")
+    require_array(a)
     return <cnp.ndarray>a
+
+
+cdef inline Py_ssize_t count_of(cnp.ndarray a) noexcept:
+    cdef Py_ssize_t count = 1
+    cdef int axis
+    for axis in range(cnp.PyArray_NDIM(a)):
+        count *= cnp.PyArray_DIM(a, axis)
+    return count
 
 
 cdef inline cnp.dtype as_dtype(dtype):
@@ -62,7 +73,8 @@ cdef pin(buffer, Block *block, bint writable):
         block.data, block.size = PyBytes_AS_STRING(buffer), PyBytes_GET_SIZE(buffer)
     elif is_array(buffer) and cnp.PyArray_IS_C_CONTIGUOUS(<cnp.ndarray>buffer):
         plain((<cnp.ndarray>buffer).descr)
-        block.data, block.size = cnp.PyArray_BYTES(<cnp.ndarray>buffer), nbytes(buffer)
+        block.data = cnp.PyArray_BYTES(<cnp.ndarray>buffer)
+        block.size = count_of(<cnp.ndarray>buffer) * cnp.PyArray_ITEMSIZE(<cnp.ndarray>buffer)
         readonly = not cnp.PyArray_ISWRITEABLE(<cnp.ndarray>buffer)
     else:
         buffer = PyMemoryView_FromObject(buffer)
@@ -162,16 +174,13 @@ cpdef bint is_array(obj) noexcept:
 
 
 cpdef Py_ssize_t size(a) except -1:
-    cdef cnp.ndarray array = as_array(a)
-    cdef Py_ssize_t count = 1
-    cdef int axis
-    for axis in range(cnp.PyArray_NDIM(array)):
-        count *= cnp.PyArray_DIM(array, axis)
-    return count
+    require_array(a)
+    return count_of(<cnp.ndarray>a)
 
 
 cpdef Py_ssize_t nbytes(a) except -1:
-    return size(a) * cnp.PyArray_ITEMSIZE(<cnp.ndarray>a)
+    require_array(a)
+    return count_of(<cnp.ndarray>a) * cnp.PyArray_ITEMSIZE(<cnp.ndarray>a)
 
 
 cpdef int ndim(a) except -1:

@@ -7,11 +7,13 @@
 #include <stdint.h>
 #include <string.h>
 
+#define PGAS_CACHE (512 * 1024)
+
 /* As memcpy. From a few kilobytes to the size of a cache, glibc copies with `rep movsb`, which on
  * some AMD processors is several times slower for unlucky alignments. Pieces stay below that. */
 static inline void pgas_copy(char *to, const char *from, size_t nbytes)
 {
-    volatile size_t most = nbytes < 512 * 1024 ? 2048 : nbytes; /* Or gcc inlines `rep movs`. */
+    volatile size_t most = nbytes < PGAS_CACHE ? 2048 : nbytes; /* Or gcc inlines `rep movs`. */
     for (size_t done = 0, piece = most; done < nbytes; done += piece)
         memcpy(to + done, from + done, nbytes - done < piece ? nbytes - done : piece);
 }
@@ -52,22 +54,26 @@ static inline void pgas_move(char *to, const char *from, size_t nbytes)
     default: LOOP(pgas_copy, size); break;   \
     }
 
-/* Copies between two arrays of one shape, with at least one axis, that do not overlap. */
+/* Copies between two arrays of one shape, with at least one axis, that do not overlap.
+ * `nbytes` is the size of the whole copy. */
 static inline void pgas_copy_strided(
     char *to, const ptrdiff_t *to_strides, const char *from, const ptrdiff_t *from_strides,
-    const ptrdiff_t *shape, int ndim, size_t itemsize)
+    const ptrdiff_t *shape, int ndim, size_t itemsize, size_t nbytes)
 {
     ptrdiff_t length = shape[0], to_step = to_strides[0], from_step = from_strides[0];
     if (ndim > 1) {
         for (ptrdiff_t i = 0; i < length; i++)
             pgas_copy_strided(to + i * to_step, to_strides + 1, from + i * from_step,
-                              from_strides + 1, shape + 1, ndim - 1, itemsize);
+                              from_strides + 1, shape + 1, ndim - 1, itemsize, nbytes);
         return;
     }
 #define PGAS_LOOP(copy, size)                                      \
     _Pragma("GCC unroll 4") for (ptrdiff_t i = 0; i < length; i++) \
         copy(to + i * to_step, from + i * from_step, size)
-    PGAS_BY_SIZE(PGAS_LOOP, itemsize)
+    if (nbytes >= PGAS_CACHE && itemsize > 16)
+        PGAS_LOOP(memcpy, itemsize);
+    else
+        PGAS_BY_SIZE(PGAS_LOOP, itemsize)
 #undef PGAS_LOOP
 }
 

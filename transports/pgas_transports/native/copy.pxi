@@ -3,7 +3,8 @@
 cdef extern from "copy.h" nogil:
     void pgas_move(char *, const char *, size_t)
     void pgas_copy_strided(
-        char *, const ptrdiff_t *, const char *, const ptrdiff_t *, const ptrdiff_t *, int, size_t
+        char *, const ptrdiff_t *, const char *, const ptrdiff_t *, const ptrdiff_t *, int, size_t,
+        size_t,
     )
 
 cdef extern from "atomics.h" nogil:
@@ -74,7 +75,7 @@ cdef void walk(Grid *to, Grid *source) noexcept nogil:
             shape[first], to_strides[first], from_strides[first] = length, to_step, from_step
     pgas_copy_strided(
         to.data, &to_strides[first], source.data, &from_strides[first], &shape[first],
-        MAX_AXES - first, row,
+        MAX_AXES - first, row, to.nbytes,
     )
 
 

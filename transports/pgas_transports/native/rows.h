@@ -6,7 +6,7 @@
 
 #include "copy.h"
 
-#define PGAS_AHEAD 16 /* How many rows early a row's cache line is asked for. */
+#define PGAS_AHEAD 32 /* How many rows early a row's cache line is asked for. */
 
 /* Does `COPY` for each row `i`, which is at `at` in the table. */
 #define PGAS_EACH_ROW(storing, COPY)                                                       \
