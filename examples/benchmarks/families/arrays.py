@@ -17,6 +17,7 @@ import pgas
 
 SECTION = "arrays"
 ALONE = Job(mpi=False)
+OVER = {"": False, ", over a file": True}
 SHAPES = {"64 x 64": (64, 64), "128 x 128 x 128": (128,) * 3}
 
 
@@ -219,19 +220,23 @@ async def _to_save(bench: Bench, size: int) -> tuple[pgas.DistArray, Path]:
     return a, Path(folder)
 
 
-@form("save, {size}", ALONE, size={"1 GiB": 1024 * MiB})
-async def save(bench: Bench, size: int) -> Sides:
+@form("save, {size}{over}", ALONE, size={"1 GiB": 1024 * MiB}, over=OVER)
+async def save(bench: Bench, size: int, over: bool) -> Sides:
+    """Over a file, np.save first empties it, while pgas keeps it until the new one is whole."""
     a, folder = await _to_save(bench, size)
-    ours, theirs, whole = (
-        folder / "ours.npy",
-        folder / "theirs.npy",
-        np.ones(() if bench.me else a.shape),
-    )
+    path, whole = folder / "a.npy", np.ones(() if bench.me else a.shape)
     bench.expected = a.size
-    yield on_all("pgas", lambda: a.save(ours), lambda: np.load(ours, "r").sum())
-    yield on_first(
-        "np.save", lambda: np.save(theirs, whole), read=lambda: np.load(theirs, "r").sum()
-    )
+
+    def cleared() -> Path:
+        if bench.me == 0 and not over:
+            path.unlink(missing_ok=True)
+        return path
+
+    def total() -> Any:
+        return np.load(path, "r").sum()
+
+    yield on_all("pgas", lambda: a.save(cleared()), total)
+    yield on_first("np.save", lambda: np.save(cleared(), whole), read=total)
 
 
 @form("load, {size}", ALONE, size={"1 GiB": 1024 * MiB})
