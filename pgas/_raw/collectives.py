@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from pgas_transports import raw
-
 
 class Fold:
     """A binary ufunc, on a native dtype that it keeps. It gives no floating-point warnings."""
