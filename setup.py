@@ -4,27 +4,26 @@ There are three kinds. `pgas_transports._native` is C. A `.pyx` holds primitives
 is the `.py` beside it. A `.py` with only a `.pxd` beside it is compiled as it is, with those types.
 """
 
+import hashlib
 import os
-import re
+import shutil
 from glob import glob
 from pathlib import Path
 
 import Cython
 import numpy
-from Cython.Build import Dependencies, cythonize
+from Cython.Build import cythonize
 from setuptools import Extension, find_packages, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CCompilerError, ExecError, PlatformError
 
+ROOTS = ["pgas", "transports/pgas_transports"]
 NATIVE = "transports/pgas_transports/native"
 HEADERS = [NATIVE, "pgas/_raw"]
 SHARED = "pgas_transports._cython"
 """Holds the part of Cython's runtime that each module would otherwise compile for itself."""
 CORES = len(os.sched_getaffinity(0))
-
-# Cython's own pattern never matches, so it misses that `from package cimport module` depends on the
-# module's .pxd, and would keep, or take from its cache, C that has the old layout of a class.
-Dependencies.dependency_after_from_regex = re.compile(r"\(([\w\s,]*)\)|([\w ,]+)")
+GENERATED = Path("build/cython")
 
 
 def extension(name: str, sources: list[str]) -> Extension:
@@ -45,9 +44,28 @@ def extension(name: str, sources: list[str]) -> Extension:
     )
 
 
+def drop_stale_c() -> str:
+    """Returns a digest of all the declarations that C is made from, and removes C made from others.
+
+    Cython misses some changes to a `.pxd`, and all to numpy's. It would keep C, or take it from
+    its cache, that has the old layout of a class.
+    """
+    digest = hashlib.sha256(f"{Cython.__version__} {numpy.__version__}".encode())
+    for root in ROOTS:
+        for types in sorted(Path(root).rglob("*.pxd")):
+            digest.update(types.read_bytes())
+    stamp = GENERATED / digest.hexdigest()
+    if not stamp.exists():
+        shutil.rmtree(GENERATED, ignore_errors=True)
+        GENERATED.mkdir(parents=True)
+        stamp.touch()
+    return stamp.name
+
+
 def compiled() -> list[Extension]:
+    declarations, cache = drop_stale_c(), os.environ.get("CYTHON_CACHE_DIR")
     modules = [extension(SHARED, [])]
-    for root in ("pgas", "transports/pgas_transports"):
+    for root in ROOTS:
         for types in sorted(Path(root).rglob("*.pxd")):
             primitives = types.with_suffix(".pyx")
             source = primitives if primitives.exists() else types.with_suffix(".py")
@@ -56,13 +74,12 @@ def compiled() -> list[Extension]:
                 modules.append(extension(name, [str(source)]))
     found: list[Extension] = cythonize(
         modules,
-        # C that was made from one numpy's declarations may not compile with another's headers.
-        build_dir=f"build/cython-{Cython.__version__}-numpy-{numpy.__version__}",
+        build_dir=str(GENERATED),
         include_path=[".", "transports"],
         shared_utility_qualified_name=SHARED,
         nthreads=CORES,
         quiet=True,
-        cache=os.environ.get("CYTHON_CACHE_DIR"),
+        cache=cache and f"{cache}/{declarations}",
         # Annotations are for mypy: as C types, they would refuse arguments before our checks do.
         compiler_directives={
             "language_level": 3,

@@ -3,7 +3,7 @@ cimport cython
 from .._async cimport persona
 from .._async.future cimport Completion
 from .._raw cimport buffers, threads
-cimport pgas._comm.serialization as serialization  # Cython misses changes behind `from . cimport`.
+from . cimport serialization
 from .endpoint cimport Endpoint
 from .engine cimport Engine
 from .functions cimport Functions

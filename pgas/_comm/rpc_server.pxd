@@ -3,7 +3,7 @@ cimport cython
 from .._async.future cimport Future
 from .._async.persona cimport Persona
 from .._raw cimport buffers, threads
-cimport pgas._comm.serialization as serialization  # Cython misses changes behind `from . cimport`.
+from . cimport serialization
 from .endpoint cimport Endpoint
 from .engine cimport Engine
 
