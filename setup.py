@@ -99,6 +99,7 @@ class BuildAllOrNone(build_ext):
         except (CCompilerError, ExecError, PlatformError) as error:
             self.warn(f"pgas will be interpreted, since C cannot be compiled here: {error}")
             self.extensions = []
+        self.parallel = CORES  # Given as an option, it would be reset by an editable install.
         super().build_extensions()
 
 
@@ -111,5 +112,4 @@ if __name__ == "__main__":  # `cythonize` may start processes that import this f
             *compiled(),
         ],
         cmdclass={"build_ext": BuildAllOrNone},
-        options={"build_ext": {"parallel": CORES}},
     )
