@@ -1,4 +1,4 @@
-"""Writing and reading bytes in sequence. Where there is a compiler, `buffers.pyx` stands in.
+"""Writing and reading bytes. Where there is a compiler, `buffers.pyx` stands in.
 
 Integers take 7 bits a byte, with the sign lowest. Numbers are in the machine's byte order.
 """
