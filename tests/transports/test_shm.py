@@ -127,6 +127,7 @@ def test_a_head_of_the_wrong_size_is_refused(make, size):
 
 def test_a_sender_that_was_silent_while_the_line_count_wrapped_sees_a_full_ring(make):
     quiet, loud, sink = join(make(0), make(1), make(2))
+    loud.open(2, 0).seal = 0  # All that it sends goes through the ring.
     body = memoryview(os.urandom(1 << 22))
     sink.receiver.target = bytearray(len(body))
     for _ in range(256):
@@ -140,6 +141,40 @@ def test_a_sender_that_was_silent_while_the_line_count_wrapped_sees_a_full_ring(
         (quiet, loud)[rank].open(2, 0).send(head)
     poll_until(lambda: len(sink.receiver.events) == len(heads), quiet, loud, sink)
     assert sorted(sink.receiver.events, key=lambda event: -event[0]) == heads
+
+
+def test_a_large_body_arrives_while_its_sender_does_not_poll(make):
+    a, b = join(make(0), make(1))
+    body, released = os.urandom(3 << 20), []
+    a.open(1, 0).send_body(b"h", memoryview(body), lambda: released.append(True))
+    a.arm()
+    assert not select.select([a], [], [], 0)[0]
+    poll_until(lambda: b.receiver.events, b)
+    assert (b.receiver.events, released) == ([(0, body)], [])
+    assert select.select([a], [], [], 60)[0]
+    a.poll()
+    assert released == [True]
+
+
+def test_a_body_that_cannot_be_read_from_its_sender_goes_through_the_ring(make):
+    a, b = join(make(0), make(1))
+    bodies = [os.urandom(20 << 20), os.urandom(1 << 20)]
+    for body in bodies:
+        a.open(1, 0).send_body(b"h", memoryview(body), lambda: None)
+    a.open(1, 0).seal ^= 1  # As if its process id meant another process to the receiver.
+    poll_until(lambda: len(b.receiver.events) == 2, a, b)
+    assert b.receiver.events == [(0, body) for body in bodies]
+    assert a.open(1, 0).seal == 0
+
+
+def test_the_body_of_a_sender_that_has_closed_is_not_delivered(make):
+    a, b = join(make(0), make(1))
+    body = memoryview(bytes(1 << 20))
+    channel = a.open(1, 0)
+    channel.send_body(b"h", body, lambda: None)
+    a.close()
+    poll_until(lambda: b.receiver.events, b)
+    assert b.receiver.events == [(0, "lost")]
 
 
 @slow

@@ -9,6 +9,8 @@ class Outbox:
 
     queued: bool
     """Whether earlier messages wait, so that `send` must not overtake them."""
+    seal: int
+    """A random word, by which a receiver knows this process. With 0, it is offered no body."""
     gone: bool
     """Whether nobody will read the ring again. Pushes then succeed and do nothing."""
 
@@ -27,11 +29,12 @@ class Outbox:
     def push_body(self, head: bytes, body: memoryview, sent: int, /) -> int:
         """Push a bounded part of `body[sent:]`, and return how much has been sent in all.
 
-        `sent` is negative, going in or coming out, while `head` has yet to go.
+        `sent` is negative, going in or coming out, while `head` has yet to go. A large body is
+        offered for the receiver to copy, and must stay where it is until all has been sent.
         """
 
     def ask_for_room(self) -> bool:
-        """Whether any message would fit now. If not, this rank is woken when room is made."""
+        """Whether any push would get further now. If not, this rank is woken when it would."""
 
     def wake(self) -> None:
         """A full barrier, then ring the bell if the ring's rank is armed."""

@@ -66,7 +66,7 @@ static int accept_placement(Sender *sender, PyObject *placement, size_t nbytes)
     return nbytes == 0 ? finish_body(sender) : 0;
 }
 
-/* Each of these three pops its message before it calls Python, which may raise. */
+/* Each of these pops its message before it calls Python, which may raise. */
 
 static int receive_plain(Inbox *self, Sender *sender, const char *data, size_t size)
 {
@@ -112,6 +112,22 @@ static int receive_fragment(Inbox *self, Sender *sender, const char *data, size_
     return sender->filled == sender->nbytes ? finish_body(sender) : 0;
 }
 
+static int receive_offer(Inbox *self, Sender *sender, const char *data, size_t size)
+{
+    Offer offer;
+    memcpy(&offer, data, sizeof offer);
+    ring_pop(self->ring, &self->head, size);
+    bool has_place = sender->done != NULL && offer.data.iov_len <= sender->nbytes - sender->filled;
+    enum answer answer =
+        has_place ? offer_take(&offer, (char *)sender->target.buf + sender->filled) : DECLINED;
+    atomic_store(&self->ring->answers[sender - self->senders], answer);
+    outbox_wake(sender->outbox);
+    if (answer != TAKEN)
+        return 0;
+    sender->filled += offer.data.iov_len;
+    return sender->filled == sender->nbytes ? finish_body(sender) : 0;
+}
+
 static int receive_one(Inbox *self, const Cell *cell)
 {
     size_t size = cell->size;
@@ -123,6 +139,8 @@ static int receive_one(Inbox *self, const Cell *cell)
     }
     Sender *sender = &self->senders[index];
     const char *data = ring_payload(self->ring, self->head, size);
+    if (kind == OFFER)
+        return receive_offer(self, sender, data, size);
     if (!sender->refused) {
         if (kind == PLAIN)
             return receive_plain(self, sender, data, size);

@@ -5,6 +5,7 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
+#include "offer.h"
 #include "ring.h"
 
 #define MAX_HEAD (32 * 1024)
@@ -13,6 +14,7 @@ enum kind {
     PLAIN,    /* A head without a body. */
     OPENING,  /* A body's size as a uint64_t, then its head. */
     FRAGMENT, /* The next piece of the sender's open body. */
+    OFFER,    /* The same, as an Offer. Its sender sends no more until it is answered. */
 };
 
 /* One rank's ring and bell, as this process sees them. */
@@ -20,6 +22,8 @@ typedef struct {
     PyObject_HEAD
     Ring *ring;
     uint64_t seen_head;
+    uint64_t seal;  /* Of its offers; 0 if it makes none. */
+    size_t offered; /* The size of the one whose answer it has yet to see. */
     int bell;
     int sender;
     char queued;

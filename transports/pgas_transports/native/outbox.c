@@ -7,6 +7,7 @@
 
 #define FRAGMENT_BYTES 8192 /* The receiver copies one out while the next is copied in. */
 #define BYTES_PER_CALL (1 << 20)
+#define BYTES_PER_OFFER (8 << 20) /* It is copied within one poll. */
 
 void outbox_wake(Outbox *self)
 {
@@ -63,6 +64,40 @@ static bool push_opening(Outbox *self, PyObject *head, uint64_t nbytes)
     return push(self, OPENING, payload, sizeof nbytes + PyBytes_GET_SIZE(head));
 }
 
+/* This and `push_fragments` return how much of `data` the sender is done with. */
+static size_t push_offer(Outbox *self, char *data, size_t size)
+{
+    _Atomic uint8_t *answer = &self->ring->answers[self->sender];
+    if (!self->offered) {
+        Offer offer = {getpid(), {data, Py_MIN(size, BYTES_PER_OFFER)}, &self->seal, self->seal};
+        atomic_store(answer, UNANSWERED);
+        if (push(self, OFFER, (char *)&offer, sizeof offer))
+            self->offered = offer.data.iov_len;
+        return 0;
+    }
+    size_t offered = self->offered;
+    switch (atomic_load(answer)) {
+    case TAKEN:
+        self->offered = 0;
+        return offered;
+    case DECLINED:
+        self->offered = self->seal = 0;
+    }
+    return 0;
+}
+
+static size_t push_fragments(Outbox *self, const char *data, size_t size)
+{
+    size_t sent = 0, stop = Py_MIN(size, BYTES_PER_CALL);
+    while (sent < stop) {
+        size_t piece = Py_MIN(stop - sent, FRAGMENT_BYTES);
+        if (!push(self, FRAGMENT, data + sent, piece))
+            break;
+        sent += piece;
+    }
+    return sent;
+}
+
 static PyObject *Outbox_push_body(Outbox *self, PyObject *args)
 {
     PyObject *head;
@@ -74,12 +109,12 @@ static PyObject *Outbox_push_body(Outbox *self, PyObject *args)
         sent = 0;
     if (self->gone)
         sent = body.len;
-    Py_ssize_t stop = Py_MIN(body.len, sent + BYTES_PER_CALL);
-    while (0 <= sent && sent < stop) {
-        Py_ssize_t size = Py_MIN(stop - sent, FRAGMENT_BYTES);
-        if (!push(self, FRAGMENT, (char *)body.buf + sent, size))
-            break;
-        sent += size;
+    if (0 <= sent && sent < body.len) {
+        /* A body that fits the ring is not offered, so that it can go while its receiver is busy. */
+        bool offer = self->seal && (size_t)body.len > sizeof self->ring->spill;
+        char *rest = (char *)body.buf + sent;
+        size_t size = body.len - sent;
+        sent += offer ? push_offer(self, rest, size) : push_fragments(self, rest, size);
     }
     PyBuffer_Release(&body);
     return PyErr_Occurred() ? NULL : PyLong_FromSsize_t(sent);
@@ -87,9 +122,12 @@ static PyObject *Outbox_push_body(Outbox *self, PyObject *args)
 
 static PyObject *Outbox_ask_for_room(Outbox *self, PyObject *Py_UNUSED(ignored))
 {
+    if (self->gone)
+        Py_RETURN_TRUE;
+    if (self->offered) /* An answer always wakes the sender. */
+        return PyBool_FromLong(atomic_load(&self->ring->answers[self->sender]) != UNANSWERED);
     return PyBool_FromLong(
-        self->gone
-        || ring_ask_for_room(self->ring, &self->seen_head, self->sender, RING_MAX_PAYLOAD));
+        ring_ask_for_room(self->ring, &self->seen_head, self->sender, RING_MAX_PAYLOAD));
 }
 
 static PyObject *Outbox_wake(Outbox *self, PyObject *Py_UNUSED(ignored))
@@ -158,6 +196,7 @@ PyTypeObject OutboxType = {
     },
     .tp_members = (PyMemberDef[]){
         {"queued", T_BOOL, offsetof(Outbox, queued), 0, NULL},
+        {"seal", T_ULONGLONG, offsetof(Outbox, seal), 0, NULL},
         {"gone", T_BOOL, offsetof(Outbox, gone), 0, NULL},
         {NULL},
     },

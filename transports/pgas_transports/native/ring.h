@@ -39,6 +39,7 @@ typedef struct {
     _Atomic uint32_t left;                      /* The consumer sets it, leaving in good order. */
     alignas(RING_PAIR) _Atomic uint32_t crowded;  /* Producers that found no room set these two, */
     _Atomic uint8_t wants_room[RING_MAX_SENDERS]; /* and the consumer clears them. */
+    alignas(RING_PAIR) _Atomic uint8_t answers[RING_MAX_SENDERS]; /* See offer.h. */
     Cell cells[RING_CELLS];
     char spill[RING_SPILL_LINES][RING_LINE];
 } Ring;

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -33,6 +34,7 @@ class ShmChannel(Outbox):
         self._queue = deque()
         self._backlog = backlog
         self._wake_sender = wake_sender
+        self.seal = int.from_bytes(os.urandom(8))
 
     def send_body(self, head: bytes, body: memoryview, done: Callable[[], None], /) -> None:
         if not 1 <= len(head) <= MAX_HEAD:
@@ -84,5 +86,6 @@ class ShmChannel(Outbox):
         """Touch neither the ring nor the bell again."""
         self.gone = True
         self.queued = False
+        self.seal = 0  # Withdraws an offer, before its memory is let go.
         self._queue.clear()
         self._backlog.discard(self)
