@@ -7,6 +7,7 @@ from . cimport values
 from .collective cimport Collective, Group
 
 cdef int _GIVE, _TAKE, _ARRANGE, _SEND_BODIES, _RELAY_BODIES, _RECEIVE_BODIES, _AWAIT_BODIES
+cdef int _KEEP_BODIES
 cdef object _BYTE
 cdef dict _NO_BODIES
 

@@ -22,7 +22,8 @@ from .collective import Collective, Group, Routine
 
 _GIVE, _TAKE, _ARRANGE = plan.GIVE, plan.TAKE, plan.ARRANGE
 _SEND_BODIES, _RELAY_BODIES = plan.SEND_BODIES, plan.RELAY_BODIES
-_RECEIVE_BODIES, _AWAIT_BODIES = plan.RECEIVE_BODIES, plan.AWAIT_BODIES
+_RECEIVE_BODIES, _KEEP_BODIES = plan.RECEIVE_BODIES, plan.KEEP_BODIES
+_AWAIT_BODIES = plan.AWAIT_BODIES
 
 _BYTE = np.dtype(np.uint8)
 _NO_BODIES: dict[int, memoryview] = {}
@@ -115,6 +116,8 @@ class Movement(Collective):
             self.parts = [self.parts[index] for index in indices]
         elif action == _AWAIT_BODIES:
             return self._streams is None or not self._streams.unfinished
+        elif action == _KEEP_BODIES and self._streams is not None and self._streams.unsent:
+            return False  # The peers should get theirs while this member copies its own.
         else:
             for index in indices:
                 self._move_body(action, peer, index)

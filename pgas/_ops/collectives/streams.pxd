@@ -18,7 +18,7 @@ cdef class _Link:
 cdef class Streams:
     cdef object _collective
     cdef dict _links
-    cdef readonly Py_ssize_t unfinished
+    cdef readonly Py_ssize_t unfinished, unsent
 
     cdef _Link _link(self, peer)
     cpdef send(self, peer, body)

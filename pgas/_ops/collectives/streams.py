@@ -74,7 +74,7 @@ class Streams:
     def __init__(self, collective: Collective) -> None:
         self._collective = collective
         self._links: dict[int, _Link] = {}
-        self.unfinished = 0
+        self.unfinished = self.unsent = 0
 
     def _link(self, peer: int) -> _Link:
         return self._links.get(peer) or self._links.setdefault(peer, _Link())
@@ -88,6 +88,7 @@ class Streams:
 
     def send(self, peer: int, body: memoryview) -> None:
         self.unfinished += 1
+        self.unsent += 1
         link = self._link(peer)
         link.unsent.append(body)
         self._send_what_may_go(peer, link)
@@ -95,7 +96,10 @@ class Streams:
     def ready(self, peer: int) -> None:
         link = self._link(peer)
         link.credit += 1
+        waited = self.unsent
         self._send_what_may_go(peer, link)
+        if waited and not self.unsent and self.unfinished:
+            self._collective.resume()
 
     def _send_what_may_go(self, peer: int, link: _Link) -> None:
         c = self._collective
@@ -109,6 +113,7 @@ class Streams:
                 return
             head = c.header(BODY) + WORD.pack(link.sent)
             link.sent += 1
+            self.unsent -= 1
             endpoint = group.endpoint(peer)
             body = link.unsent.pop(0)
             # A medium one follows its label on lane 0, so that it finds its place made.
