@@ -34,15 +34,15 @@ class Mpi(NamedTuple):
     mpiexec: str
     version: str
 
-    def carries(self, transport: str) -> bool:
+    def carries(self, medium: str) -> bool:
         """Only Open MPI is told to keep to TCP within a host."""
-        return transport != "tcp" or self.version.startswith("Open MPI")
+        return medium != "tcp" or self.version.startswith("Open MPI")
 
-    def command(self, job: Job, transport: str) -> list[str]:
+    def command(self, job: Job, medium: str) -> list[str]:
         options = ""
         if self.version.startswith("Open MPI"):
             options = "--allow-run-as-root --mca pml ob1 --mca btl self,"
-            options += "tcp --mca btl_tcp_if_include lo" if transport == "tcp" else "sm"
+            options += "tcp --mca btl_tcp_if_include lo" if medium == "tcp" else "sm"
             if job.cores:  # Only then, for --oversubscribe also stops it binding ranks to cores.
                 options += " --oversubscribe --bind-to none --mca mpi_yield_when_idle 1"
         return [self.mpiexec, *options.split(), "-n", str(job.ranks), sys.executable]
@@ -86,6 +86,7 @@ class Launcher:
         self, job: Job, transport: str, names: Sequence[tuple[str, str]]
     ) -> tuple[list[Answer] | None, str | None]:
         """The first rows' answers, or None if the job did not start, and how it failed."""
+        transport, medium = ("mpi", "tcp") if transport == "mpi-tcp" else (transport, transport)
         # Settings in the caller's shell would make the jobs differ from what the rows say.
         env = {name: value for name, value in os.environ.items() if not name.startswith("PGAS_")}
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(HERE.parent), env.get("PYTHONPATH")]))
@@ -93,14 +94,14 @@ class Launcher:
         env |= {"PGAS_TRANSPORT": transport, "BENCHMARK_LAUNCHED": str(time.monotonic())}
         env.update(variable.partition("=")[::2] for variable in job.variables)
 
-        mpi = self.mpi if self.mpi and self.mpi.carries(transport) else None
+        mpi = self.mpi if self.mpi and self.mpi.carries(medium) else None
         command = pgas_command(job) if job.ranks else [sys.executable]
         if mpi and job.ranks and (job.mpi or transport == "mpi"):
-            command = mpi.command(job, transport)
+            command = mpi.command(job, medium)
             env["BENCHMARK_WITH_MPI"] = "1"
         with tempfile.TemporaryDirectory() as folder:
             orders, answers = Path(folder, "orders.json"), Path(folder, "answers.jsonl")
-            options = self._options | {"transport": transport, "has_mpi": bool(mpi)}
+            options = self._options | {"transport": medium, "has_mpi": bool(mpi)}
             orders.write_text(json.dumps({"rows": names, "options": options}))
             failure = _launch([*command, HERE / "worker.py", orders, answers], env, job.cores)
             if not answers.exists():
