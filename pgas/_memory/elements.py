@@ -117,11 +117,12 @@ def _cannot_store(call: str, data: Any, dtype: np.dtype[Any], reason: Exception)
 def _integers(data: Any, values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     if values.dtype.kind in "fO":
         # numpy also makes floats or objects of integers that no one integer type holds.
+        advice = "; round and convert it first" if values.dtype.kind == "f" else ""
         values = np.array(data, object)
         try:
             exact = [int(v) if type(v) is np.bool_ else operator.index(v) for v in values.flat]
         except TypeError:
-            raise TypeError("only integers fit; round and convert it first") from None
+            raise TypeError(f"only integers fit{advice}") from None
         values = np.array(exact, object).reshape(values.shape)
     elif values.dtype.kind not in "biu":
         raise TypeError("only integers fit")
@@ -183,7 +184,7 @@ def _records(call: str, data: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     try:
         # numpy decides which tuples are records; each field then converts by the usual rules.
         plain = _as_tuples(data) if times.occur_in(dtype) else data
-        fields = np.array(plain, _with_object_fields(dtype))
+        fields = np.array(plain, with_object_fields(dtype))
     except (TypeError, ValueError) as error:
         raise ValueError(_cannot_store(call, data, dtype, error)) from None
     records = np.zeros(fields.shape, dtype)
@@ -202,11 +203,11 @@ def _as_tuples(data: Any) -> Any:
     return data
 
 
-def _with_object_fields(dtype: np.dtype[Any]) -> np.dtype[Any]:
+def with_object_fields(dtype: np.dtype[Any]) -> np.dtype[Any]:
     if dtype.names is None:
         return np.dtype(object)
     return np.dtype(
-        [(name, _with_object_fields(dtype[name].base), dtype[name].shape) for name in dtype.names]
+        [(name, with_object_fields(dtype[name].base), dtype[name].shape) for name in dtype.names]
     )
 
 

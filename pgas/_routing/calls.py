@@ -114,17 +114,25 @@ def rpc_many(
 def _in_order(rows: Split, replies: Replies) -> Array | None:
     if all(reply is None for reply in replies.values()):
         return None
-    parts = {}
-    for rank, reply in replies.items():
-        if is_masked(reply):
-            raise mask_refusal("rpc_many")
-        part = parts[rank] = np.asarray(reply) if isinstance(reply, list) else reply
+    if any(map(is_masked, replies.values())):
+        raise mask_refusal("rpc_many")
+    parts = replies | _joined({r: reply for r, reply in replies.items() if isinstance(reply, list)})
+    for rank, part in parts.items():
         is_array = isinstance(part, np.ndarray)
         if not is_array or part.shape[:1] != (rows.counts[rank],):
-            got = f"an array of shape {part.shape}" if is_array else type(reply).__name__
-            raise (ValueError if is_array or reply is None else TypeError)(
+            got = f"an array of shape {part.shape}" if is_array else type(part).__name__
+            raise (ValueError if is_array or part is None else TypeError)(
                 f"rpc_many: fn was given {rows.counts[rank]} rows on rank {rank}, and returned "
                 f"{got}; it must return an array with a row for each, or None on every rank"
             )
     dtype = split.common_dtype("rpc_many: the rows that fn returned", parts)
     return rows.collect(list(parts.values()), dtype)
+
+
+def _joined(lists: Replies) -> Replies:
+    """As parts of one array, whose dtype then does not depend on where each row was."""
+    items = [item for reply in lists.values() for item in reply]
+    whole = split.as_array("rpc_many", items)
+    if whole is None:
+        whole = np.fromiter(items, object, len(items))
+    return dict(zip(lists, split.cut(whole, [len(reply) for reply in lists.values()]), strict=True))

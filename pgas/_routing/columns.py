@@ -11,7 +11,8 @@ from zlib import crc32
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._memory.elements import by_value, element_type
+from .._memory import times
+from .._memory.elements import by_value, element_type, is_masked, mask_refusal, with_object_fields
 from .._ops.ufuncs import UFUNCS
 from .._raw import hashing
 from .split import Array
@@ -61,14 +62,19 @@ def keys_from(call: str, given: Any, dtype: DType) -> tuple[Array, Shape]:
     """Keys that are equal only if their bits are, and the shape in which they came."""
     if dtype.hasobject:
         if isinstance(given, np.ndarray):
-            shape, listed = given.shape, given.ravel().tolist()
+            shape, listed = given.shape, _items(call, given).ravel().tolist()
         elif isinstance(given, list | range):
             shape, listed = (len(given),), list(given)
         else:
             shape, listed = (), [given]
         return np.fromiter((_plain_key(call, key) for key in listed), object, len(listed)), shape
     keys = _converted(call, given, dtype.base)
-    if keys is not given and keys.dtype.kind in "fc":
+    if keys is not given:
+        if keys.dtype.names and not _are_records(given):
+            raise TypeError(
+                f"{call} needs records of {dtype} as keys, not {reprlib.repr(given)}; give tuples, "
+                "or use numpy.lib.recfunctions.unstructured_to_structured"
+            )
         _require_exact(call, given, keys)
     if not keys.size and keys.ndim == 1:
         keys = keys.reshape(0, *dtype.shape)
@@ -96,7 +102,10 @@ def owners_of(keys: Array, n: int) -> Array:
 
 def values_from(call: str, given: Any, dtype: DType, shape: Shape) -> Array:
     """A row for each of the keys of that shape, or one row for all."""
-    values = _objects(given, len(shape)) if dtype.hasobject else _converted(call, given, dtype.base)
+    if dtype.hasobject:
+        values = _objects(call, given, len(shape))
+    else:
+        values = _converted(call, given, dtype.base)
     try:
         each = np.broadcast_to(values, shape + dtype.shape)
     except ValueError:
@@ -118,15 +127,33 @@ def _converted(call: str, given: Any, dtype: DType) -> Array:
     return by_value(call, given, dtype)
 
 
-def _objects(given: Any, depth: int) -> Array:
+def _objects(call: str, given: Any, depth: int) -> Array:
     """Lists and arrays are unpacked to the depth of the keys, and no further."""
     if depth and isinstance(given, np.ndarray) and given.ndim <= depth:
-        return given.astype(object, copy=False)
+        return _items(call, given)
     if not (depth and isinstance(given, list | range | np.ndarray)):
         return np.fromiter([given], object, 1).reshape(())
     if depth == 1:
         return np.fromiter(given, object, len(given))
-    return np.stack([_objects(row, depth - 1) for row in given])
+    return np.stack([_objects(call, row, depth - 1) for row in given])
+
+
+def _items(call: str, array: Array) -> Array:
+    """Its elements as objects. numpy would make bare integers of the finest times."""
+    if is_masked(array):
+        raise mask_refusal(call)
+    if times.occur_in(array.dtype):
+        return np.fromiter(array.flat, object, array.size).reshape(array.shape)
+    return array.astype(object, copy=False)
+
+
+def _are_records(given: Any) -> bool:
+    """numpy would make a record of a plain number, with that in every field."""
+    if isinstance(given, np.ndarray):
+        return bool(given.dtype.names) or _are_records(given.tolist())
+    if isinstance(given, list):
+        return all(map(_are_records, given))
+    return isinstance(given, tuple | np.void)
 
 
 def _plain_key(call: str, key: Any) -> Any:
@@ -139,7 +166,7 @@ def _plain_key(call: str, key: Any) -> Any:
         return str.__str__(key)
     if isinstance(key, bytes):
         return bytes(key)
-    if isinstance(key, int | np.integer | np.bool_):
+    if isinstance(key, int | np.integer | np.bool_) and not isinstance(key, np.timedelta64):
         return int(key)
     raise TypeError(
         f"{call} needs keys that are strings, bytes, integers or tuples of those, "
@@ -149,6 +176,13 @@ def _plain_key(call: str, key: Any) -> Any:
 
 def _require_exact(call: str, given: Any, keys: Array) -> None:
     """Rounding would merge keys. Python's numbers, unlike numpy's, are compared exactly."""
+    if keys.dtype.names:
+        records = given.tolist() if getattr(given, "dtype", None) == np.dtype(object) else given
+        fields = np.array(records, with_object_fields(keys.dtype))
+        for name in keys.dtype.names:
+            _require_exact(call, fields[name], keys[name])
+    if keys.dtype.kind not in "fc":
+        return
     if getattr(given, "dtype", None) is None:
         original = np.array(given, object)
         back = keys.astype(object)

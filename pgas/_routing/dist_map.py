@@ -15,6 +15,7 @@ from .._async.completions import Completions
 from .._async.future import Completion, Future
 from .._async.promise import Promise
 from .._comm.registry import Registry
+from .._memory import times
 from .._ops.collectives import barrier
 from .._ops.collectives.starting import enter, group_of, require_master
 from .._ops.rpc import rpc
@@ -237,7 +238,7 @@ class DistMap:
 
     def _key_error(self, keys: Array, missing: Array) -> KeyError:
         absent = columns.keys_to_user(keys[missing], self._key_dtype)
-        error = KeyError(absent[:1].tolist()[0])
+        error = KeyError(absent[0] if times.occur_in(absent.dtype) else absent[:1].tolist()[0])
         error.add_note(
             f"DistMap.get did not find {len(absent):,} of {len(keys):,} keys, this one first; "
             "give it a default, or ask `contains`"

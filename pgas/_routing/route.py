@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import accumulate
 from typing import Any, overload
 
 import numpy as np
@@ -70,7 +69,7 @@ class _Arrivals:
         shapes[self._me] = own.shape
         lengths = [shape[0] if shape else 0 for shape in shapes]
         self._room = np.empty((sum(lengths), *own.shape[1:]), own.dtype)
-        return _cut(self._room, lengths)
+        return split.cut(self._room, lengths)
 
     def join(self, pieces: list[Piece]) -> Any:
         own, sources = self._own, {}
@@ -100,13 +99,9 @@ class _Arrivals:
         whole, shape = self._room, (sum(lengths), *parts[0].shape[1:])
         if whole is None or (whole.shape, whole.dtype) != (shape, dtype):
             whole = np.empty(shape, dtype)
-        for place, part in zip(_cut(whole, lengths), parts, strict=True):
+        for place, part in zip(split.cut(whole, lengths), parts, strict=True):
             if dtype.hasobject or part.dtype != dtype:
                 place[...] = part
             elif not raw.overlap(place, part):
                 raw.store(place, 0, part)  # numpy would copy records one field at a time.
         return whole
-
-
-def _cut(whole: Array, lengths: list[int]) -> list[Array]:
-    return [whole[end - n : end] for n, end in zip(lengths, accumulate(lengths), strict=True)]

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._comm import serialization
-from .._memory.elements import is_masked, mask_refusal
+from .._memory.elements import by_value, cast, is_masked, mask_refusal
 from .._raw import partition
 
 Array = NDArray[Any]
@@ -68,12 +69,12 @@ def checked(call: str, ranks: Any, arrays: Sequence[Any], n: int) -> tuple[Split
 def _rows(call: str, name: str, given: Any) -> Array:
     if is_masked(given):
         raise mask_refusal(call)
-    try:
-        rows = np.asarray(given)
-    except ValueError:
+    rows = as_array(call, given)
+    if rows is None:
         raise ValueError(
-            f"{call}: the rows of {name} differ in length; put them in an array of dtype object"
-        ) from None
+            f"{call}: the rows of {name} differ in length, or numpy would change their values to "
+            "give them one type; put them in an array of a dtype that fits, such as object"
+        )
     if not rows.ndim:
         hint = "; is an `await` missing?" if hasattr(given, "__await__") else ""
         raise TypeError(
@@ -81,6 +82,26 @@ def _rows(call: str, name: str, given: Any) -> Array:
             f"not a single {type(given).__name__}{hint}"
         )
     return rows
+
+
+def as_array(call: str, given: Any) -> Array | None:
+    """`given` as numpy takes it, unless its rows differ in length or a value would change."""
+    try:
+        rows = np.asarray(given)
+    except ValueError:
+        return None
+    kind = rows.dtype.kind if isinstance(given, list | tuple) else "O"
+    if kind in "Mm":
+        return by_value(call, given, rows.dtype)
+    if kind in "SU" or (kind in "fc" and (abs(rows) >= np.float64(2**53)).any()):
+        for item, kept in zip(np.array(given, object).flat, rows.ravel().tolist(), strict=True):
+            if (item.item() if isinstance(item, np.generic) else item) != kept and item == item:
+                return None
+    return rows
+
+
+def cut(whole: Array, lengths: list[int]) -> list[Array]:
+    return [whole[end - n : end] for n, end in zip(lengths, accumulate(lengths), strict=True)]
 
 
 def common_dtype(what: str, parts: dict[int, Array]) -> np.dtype[Any]:
@@ -102,6 +123,9 @@ def common_dtype(what: str, parts: dict[int, Array]) -> np.dtype[Any]:
                 "give them one dtype"
             )
         dtype = np.promote_types(dtype, part.dtype)
+    for part in parts.values():
+        if dtype.kind in "Mm" and part.dtype != dtype:
+            cast(f"{what} differ in unit, and pgas", part, dtype)  # Refuses what would wrap.
     return dtype
 
 

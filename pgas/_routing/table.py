@@ -6,6 +6,7 @@ So combining values is one `ufunc.at`, whatever the op and the dtype.
 
 from __future__ import annotations
 
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -87,6 +88,10 @@ class Table:
 
     def update(self, keys: Array, values: Array) -> None:
         """`values` has a row for each key, or one for all."""
+        if values.dtype.hasobject and self._op is not None:
+            # The op may change a value in place, so no two keys may share one.
+            each = np.broadcast_to(values, keys.shape)
+            values = np.fromiter(map(deepcopy, each), object, len(each))
         for start in range(0, len(keys), _BATCH):
             batch = slice(start, start + _BATCH)
             self._update(keys[batch], values if len(values) == 1 else values[batch])

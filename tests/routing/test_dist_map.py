@@ -242,3 +242,39 @@ async def test_it_lives_and_travels_like_a_dist_object():
     if me == 1:
         with pytest.raises(ValueError, match="destroyed on rank 2"):
             await m.get(range(50))
+
+
+@pytest.mark.spmd(ranks=[1, 3], transports=["shm", "tcp"])
+async def test_an_op_that_works_in_place_changes_one_key_alone():
+    m, shared = DistMap(object, object, operator.ior), {1}
+    if pgas.rank_me() == 0:
+        m.update(list("abcd"), shared)
+        m.update(list("efgh"), [shared] * 4)
+        m.update(["a", "e"], {2})
+    assert await contents(m) == {key: {1, 2} if key in "ae" else {1} for key in "abcdefgh"}
+
+
+async def test_record_keys_are_whole_and_exact():
+    m = DistMap("i4,f4", int)
+    for inexact in [(1, 2**24 + 1)], np.array([(1, 0.1)], "i4,f8"):
+        with pytest.raises(ValueError, match="is not exactly a float32"):
+            m.update(inexact, 1)
+    for plain in np.array([[1, 2], [3, 4]]), [[1, 2]], 1:
+        with pytest.raises(TypeError, match="needs records of"):
+            m.update(plain, 1)
+    m.update([], 1)
+    m.update(np.array([(1, 0.5)], "i8,f8"), 1)
+    assert await contents(m) == {(1, 0.5): 1}
+
+
+async def test_times_and_masks_are_not_lost_among_objects():
+    m, moments = DistMap(object, object), np.array(["2000-01-01"], "M8[ns]")
+    await m.update([1], moments)
+    assert repr(await m.get(1)) == repr(moments[0])
+    with pytest.raises(TypeError, match="not the datetime64"):
+        m.update(moments, 1)
+    with pytest.raises(TypeError, match="would lose the mask"):
+        m.update([1, 2], np.ma.array([1, 2], mask=[0, 1]))
+    with pytest.raises(KeyError, match="2000-01-01"):
+        await DistMap("M8[ns]", int).get(moments)
+    await pgas.barrier()

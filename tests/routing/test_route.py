@@ -172,3 +172,35 @@ async def test_a_mask_is_never_dropped():
         pgas.rpc_many([0, 1], abs, masked)
     with pytest.raises(TypeError, match="rpc_many would lose the mask"):
         await pgas.rpc_many([0, 1], lambda rows: np.ma.masked_equal(rows, 1), [0, 1])
+
+
+async def test_a_list_is_never_changed_to_fit_one_dtype():
+    for rows in (
+        [2**63 + 1, 1],
+        [np.uint64(2**63 + 1), 1],
+        [2**53 + 1, 0.5],
+        ["a", 1],
+        [b"a\0", b""],
+    ):
+        with pytest.raises(ValueError, match="numpy would change their values"):
+            pgas.route([0, 0], rows)
+        for ranks in [0, 0], [0, 1]:
+            got = await pgas.rpc_many(ranks, lambda at, rows=rows: [rows[i] for i in at], [0, 1])
+            assert (got.dtype, got.tolist()) == (object, rows)
+    got = await pgas.route([pgas.rank_me()] * 3, [1e300, np.nan, 2**60])
+    np.testing.assert_array_equal(got, [1e300, np.nan, 2**60])
+
+
+async def test_lists_that_fn_returns_are_joined_alike_wherever_the_rows_were():
+    for ranks in [0, 0], [0, 1]:
+        found = await pgas.rpc_many(ranks, lambda keys: [{1: "a"}.get(k) for k in keys], [1, 2])
+        ragged = await pgas.rpc_many(ranks, lambda keys: [[7] * k for k in keys], [1, 2])
+        assert (found.tolist(), ragged.tolist()) == (["a", None], [[7], [7, 7]])
+
+
+async def test_a_time_that_the_common_unit_cannot_hold_is_refused():
+    far, fine = np.datetime64("3000-01-01"), np.datetime64(0, "ns")
+    with pytest.raises(OverflowError, match=r"datetime64\[ns\]"):
+        await pgas.route([0, 1, 2], np.array([far if pgas.rank_me() else fine] * 3))
+    with pytest.raises(OverflowError):
+        pgas.route([0, 0], [far, fine])
