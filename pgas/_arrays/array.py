@@ -177,10 +177,10 @@ class DistArray(Selected):
                 parts, element = decompose(), element_type(call, dtype)
                 step.terms = {"shape": parts.shape, "dtype": element, "grid": parts.grid}
                 step.terms |= {"halo": parts.halo, "periodic": parts.periodic}
-                size, slots = mailboxes(team, parts, element.itemsize)
                 self._memory.append(
                     new_array(math.prod(parts.padded_shape(team.rank_me())), element)
                 )
+                size, slots = mailboxes(team, parts, element.itemsize)
                 self._memory.append(new_array(size, np.uint8))
                 step.offer = *self._memory, slots
             offers = await step.settle()

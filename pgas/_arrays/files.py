@@ -10,6 +10,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Callable, Iterator
+from tokenize import TokenError
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +29,7 @@ from .view import DistView
 Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 _CHUNK = 8 << 20
+_LONGEST_HEADER = 1 << 20  # numpy's default is too short for records of a few hundred fields.
 _SHORTEST_RUN = 64 << 10
 """Below this, a system call for each run costs more than passing the data between members."""
 
@@ -46,11 +48,12 @@ class Header(NamedTuple):
 def read_header(path: str) -> Header:
     """Mapping the file touches no data, and is numpy's one public way to read every version."""
     try:
-        mapped = open_memmap(path, "r")
-    except (ValueError, EOFError) as error:
+        mapped = open_memmap(path, "r", max_header_size=_LONGEST_HEADER)
+    except (ValueError, TypeError, EOFError, OverflowError, SyntaxError, TokenError) as error:
         raise ValueError(
-            f"DistArray.load cannot read {path}, which must be a whole .npy file, as np.save "
-            f"writes it, of a dtype without Python objects: {error}"
+            f"DistArray.load cannot read {path}, of {os.path.getsize(path):,} bytes, which must be "
+            "a whole .npy file, as np.save writes it: not cut short, zipped or pickled, and of a "
+            f"dtype without Python objects: {error}"
         ) from None
     if not mapped.ndim:
         raise ValueError(f"{path} holds a scalar, but a DistArray has an axis; use np.load")
@@ -77,9 +80,10 @@ async def save(whole: DistView, step: Agreement, path: Path) -> None:
             name = step.terms["path"] = os.fsdecode(path)
             if blocks.me == 0:
                 target = os.path.realpath(name)
-                draft = os.path.join(os.path.dirname(target), f".pgas-{secrets.token_hex(8)}.npy")
+                folder, file = os.path.split(target)
+                draft = os.path.join(folder, f"{file[:50]}.{secrets.token_hex(8)}.part")
                 with _naming(name):
-                    step.offer = draft, _create(draft, target, whole)
+                    step.offer = draft, _create(draft, name, whole)
         shared, offset = (await step.settle())[0]
 
         header = Header(whole.shape, whole.dtype, False, offset)
@@ -104,8 +108,9 @@ async def save(whole: DistView, step: Agreement, path: Path) -> None:
 
 def _create(draft: str, target: str, whole: DistView) -> int:
     """Returns where the data starts."""
-    if os.path.exists(target) and not os.path.isfile(target):
-        code = errno.EISDIR if os.path.isdir(target) else errno.EINVAL
+    is_folder = os.path.isdir(target) or not os.path.basename(target)
+    if is_folder or (os.path.exists(target) and not os.path.isfile(target)):
+        code = errno.EISDIR if is_folder else errno.EINVAL
         raise OSError(code, "DistArray.save replaces only a regular file")
     mapped = open_memmap(draft, "w+", whole.dtype, whole.shape)
     offset: int = mapped.offset

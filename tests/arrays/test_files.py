@@ -71,6 +71,14 @@ async def test_every_dtype_and_header_version():
 
 
 @pytest.mark.spmd(ranks=2)
+async def test_records_of_many_fields_load_again():
+    a = await DistArray.from_local(np.ones(3, [(f"column_{i}", "f8") for i in range(600)]))
+    async with shared_folder() as folder:
+        await a.save(folder / "wide.npy")
+        assert_same((await DistArray.load(folder / "wide.npy")).local(), a.local(), "wide")
+
+
+@pytest.mark.spmd(ranks=2)
 async def test_a_file_that_cannot_be_loaded_is_an_error_on_every_member():
     def make(folder):
         np.save(folder / "pickled.npy", np.array([{}, None]))
@@ -79,6 +87,10 @@ async def test_a_file_that_cannot_be_loaded_is_an_error_on_every_member():
         np.save(folder / "good.npy", np.ones(100))
         for name, length in ("cut", -1), ("headless", 20), ("empty", 0):
             (folder / f"{name}.npy").write_bytes((folder / "good.npy").read_bytes()[:length])
+        for name, old, new in ("unclosed", b"}", b" "), ("negative", b"(100", b"(-99"):
+            (folder / f"{name}.npy").write_bytes(
+                (folder / "good.npy").read_bytes().replace(old, new)
+            )
 
     async with shared_folder() as folder:
         await by_first(make, folder)
@@ -89,6 +101,8 @@ async def test_a_file_that_cannot_be_loaded_is_an_error_on_every_member():
             "cut.npy",
             "headless.npy",
             "empty.npy",
+            "unclosed.npy",
+            "negative.npy",
         ):
             with pytest.raises(ValueError, match=name):
                 await DistArray.load(folder / name)
@@ -103,7 +117,11 @@ async def test_a_save_that_fails_leaves_the_old_file_and_nothing_else():
     async with shared_folder() as folder:
         path = folder / "a.npy"
         await by_first(path.write_text, "old")
-        for wrong, error in (folder, IsADirectoryError), (folder / "no/a.npy", FileNotFoundError):
+        for wrong, error in (
+            (folder, IsADirectoryError),
+            (f"{folder}/new/", IsADirectoryError),
+            (folder / "no/a.npy", FileNotFoundError),
+        ):
             with pytest.raises(error, match=str(wrong)):
                 await a.save(wrong)
         with pytest.raises(pgas.CollectiveMismatch, match="path"):
