@@ -1,8 +1,8 @@
 """Reads the DNA or RNA in a FASTA or FASTQ file, plain or compressed, for kmers.py."""
 
+import io
 import re
 from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
 
 Lines = Iterator[tuple[int, str]]
@@ -14,14 +14,14 @@ _LAYOUT = re.compile(r"[\s\d]+")  # Sequences copied from GenBank are spaced and
 def read_sequences(path: Path) -> Iterator[str]:
     """Each record's sequence, in upper case, with T for U. A `ValueError` names a bad line."""
     lines = _lines(path)
-    first = next(((number, line) for number, line in lines if not _is_comment(line)), None)
+    first = _next_title(lines)
     if first is None:
         raise ValueError("it holds no sequences")
     number, line = first
     if line.startswith(">"):
         return _fasta(lines)
     if line.startswith("@"):
-        return _fastq(chain([first], lines))
+        return _fastq(first, lines)
     if "\ufffd" in line or "\0" in line:
         raise ValueError("it is not UTF-8 text, plain or compressed; unpack or convert it first")
     raise ValueError(f"line {number} should start with > (FASTA) or @ (FASTQ): {line[:30]!r}")
@@ -31,7 +31,8 @@ def _lines(path: Path) -> Lines:
     """The numbered lines that are not blank."""
     from xopen import xopen  # Here, so that kmers.py needs it only for a file.
 
-    with xopen(path, "rt", threads=0, errors="replace") as text:
+    # Given a name, xopen would trust its suffix over the content.
+    with xopen(io.BytesIO(path.read_bytes()), "rt", threads=0, errors="replace") as text:
         for number, line in enumerate(text, 1):
             # Files joined by `cat` keep a byte-order mark at each seam.
             if line := line.lstrip("\ufeff").rstrip("\x1a").strip():
@@ -40,6 +41,10 @@ def _lines(path: Path) -> Lines:
 
 def _is_comment(line: str) -> bool:
     return line.startswith((";", "#"))
+
+
+def _next_title(lines: Lines) -> tuple[int, str] | None:
+    return next(((number, line) for number, line in lines if not _is_comment(line)), None)
 
 
 def _bases(number: int, line: str) -> str:
@@ -59,10 +64,9 @@ def _fasta(lines: Lines) -> Iterator[str]:
     yield "".join(parts)
 
 
-def _fastq(lines: Lines) -> Iterator[str]:
-    for start, title in lines:
-        if _is_comment(title):
-            continue
+def _fastq(record: tuple[int, str] | None, lines: Lines) -> Iterator[str]:
+    while record:
+        start, title = record
         if not title.startswith("@"):
             raise ValueError(f"line {start} should start a record with @: {title[:30]!r}")
         sequence = ""
@@ -73,13 +77,17 @@ def _fastq(lines: Lines) -> Iterator[str]:
         else:
             raise ValueError(f"the record at line {start} has no + line; is the file cut short?")
         # A quality line may begin with any of @ + ; #, so only its length tells where it ends.
-        scores, before = 0, (0, 0)
+        scores, before_title = 0, None
         while scores < len(sequence) and (quality := next(lines, None)):
-            if scores and quality[1].startswith("@") and not before[0]:
-                before = scores, quality[0]
+            before_title = scores if quality[1].startswith("@") else before_title
             scores += len(quality[1])
+        record = _next_title(lines)
+        in_next_record = record and not record[1].startswith("@")
+        if before_title is not None and (
+            in_next_record or (before_title and scores > len(sequence))
+        ):
+            scores = before_title  # What followed was the next record.
         if scores != len(sequence):
-            scores = before[0] or scores  # What followed was the next record.
             fault = "short" if scores < len(sequence) else "long"
             raise ValueError(
                 f"the record at line {start} has {len(sequence)} bases but {scores} quality "

@@ -34,8 +34,8 @@ ENCODINGS = {
 
 
 def read(folder, content):
-    (folder / "reads").write_bytes(content)
-    return list(read_sequences(folder / "reads"))
+    (folder / "reads.gz").write_bytes(content)  # The name says nothing of the content.
+    return list(read_sequences(folder / "reads.gz"))
 
 
 @pytest.mark.parametrize("layout", TEXTS)
@@ -55,6 +55,9 @@ def test_every_spelling_gives_the_same_sequences(tmp_path, layout):
         (b"@a\nACGT\n+\nII", "the record at line 1 has 4 bases but 2 quality scores"),
         (b"@a\nAC\n+\nII\n>b\nAC\n", "line 5 should start a record with @"),
         (b"@a\nACGT\n+\nII\n@bcd\nAC\n+\nII\n", "4 bases but 2 quality scores: .* too short"),
+        (b"@a\nACGT\n+\nII\n@b\nAC\n+\nII\n", "4 bases but 2 quality scores: .* too short"),
+        (b"@a\nACGT\n+\n\n@bcde\nAC\n+\nII\n", "4 bases but 0 quality scores: .* too short"),
+        (b"@a\nACGT\n+\n@IIII\n@b\nAC\n+\nII\n", "4 bases but 5 quality scores: .* too long"),
         (b"@a\nACGT\n+\nIIIII\n", "4 bases but 5 quality scores: .* too long"),
         (">a\nACGT\n".encode("utf-16"), "not UTF-8 text"),
     ],
