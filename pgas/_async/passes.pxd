@@ -21,10 +21,7 @@ cdef class Once(Predicate):
 @cython.locals(held=Persona, moved=bint)
 cpdef bint user_pass(ThreadState thread) except -1
 
-@cython.locals(_=Py_ssize_t)
-cpdef _run_entries(queue)
-
-@cython.locals(visiting=bint)
+@cython.locals(visiting=bint, _=Py_ssize_t)
 cdef _run_queue(ThreadState thread, Persona held)
 
 @cython.locals(moved=bint, found=bint, now=double, deadline=double, latest=double)

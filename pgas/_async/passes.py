@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable
 from os import sched_yield
-from typing import Any
 
 from .._errors import ProgressError
 from .._raw import threads
@@ -77,10 +76,9 @@ def _run_queue(thread: ThreadState, held: Persona) -> None:
         thread.current = held
     thread.in_callback = True
     try:
-        if held._context is None:
-            _run_entries(queue)
-        else:
-            threads.run_in_copy(held._context, _run_entries, queue)
+        for _ in range(len(queue)):
+            fn, argument = _popleft(queue)
+            threads.run_in_copy(held._context, fn, (argument,))
     except BaseException as error:
         # Whatever has someone to report to has caught its own exceptions.
         job.current().fail(error)
@@ -89,12 +87,6 @@ def _run_queue(thread: ThreadState, held: Persona) -> None:
         thread.in_callback = False
         if visiting:
             thread.pop(held)
-
-
-def _run_entries(queue: deque[tuple[Callable[[Any], object], Any]]) -> None:
-    for _ in range(len(queue)):
-        fn, argument = _popleft(queue)
-        fn(argument)
 
 
 def spin(thread: ThreadState, done: Condition, seconds: float) -> bool:

@@ -45,7 +45,7 @@ class Persona:
         self._tick = 0  # How many passes of user-level progress have begun.
         self._sent = False  # Whether it has sent anything since the network was last found idle.
         self._job_error: BaseException | None = None  # The last job's failure, if it had one.
-        self._context: Context | None = None  # Its queue runs in a copy of this, if it has one.
+        self._context: Context | None = None  # Each entry of its queue runs in a copy of this.
         _everyone.add(weakref.ref(self, _everyone.discard))
 
     def __repr__(self) -> str:

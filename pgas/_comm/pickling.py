@@ -215,19 +215,26 @@ def _fill_function(function: FunctionType, attributes: list[Any]) -> None:
 
 
 def submodules_of(function: Any) -> list[str]:
-    """Those that it reaches as attributes of a package, which importing the package may not do."""
-    if type(function) is not FunctionType:
-        return []
-    names = _names_in(function.__code__)
-    values = [*map(function.__globals__.get, names), *(function.__defaults__ or ())]
-    for cell in function.__closure__ or ():
-        with suppress(ValueError):
-            values.append(cell.cell_contents)
-    found = [value.__name__ for value in values if isinstance(value, ModuleType)]
-    packages = len(found)
-    for package in found:
-        found += [inner for name in names if (inner := f"{package}.{name}") in sys.modules]
-    return found[packages:]
+    """Those that it reaches as attributes of a package, which importing the package may not do.
+
+    So too for the functions that it has captured, and those of its own module that it names.
+    """
+    reached, submodules = [function] if type(function) is FunctionType else [], []
+    for each in reached:
+        names, values = _names_in(each.__code__), [*(each.__defaults__ or ())]
+        for cell in each.__closure__ or ():
+            with suppress(ValueError):
+                values.append(cell.cell_contents)
+        for value in map(each.__globals__.get, names):
+            if type(value) is not FunctionType or value.__module__ == each.__module__:
+                values.append(value)
+        reached += {value for value in values if type(value) is FunctionType} - {*reached}
+        found = [value.__name__ for value in values if isinstance(value, ModuleType)]
+        packages = len(found)
+        for package in found:
+            found += [inner for name in names if (inner := f"{package}.{name}") in sys.modules]
+        submodules += found[packages:]
+    return submodules
 
 
 def _names_in(code: CodeType) -> set[str]:

@@ -16,7 +16,7 @@ from .._async import job
 from .._async.future import Future
 from .._async.persona import Persona
 from .._errors import ProgressError, RankFailed
-from .._raw import buffers
+from .._raw import buffers, threads
 from . import outcomes, serialization, wire
 from .engine import Engine
 from .functions import Function, learn
@@ -191,7 +191,7 @@ class RpcServer:
                 work = peer, number, reply, message[start:end]
                 self._registry.defer(missing.name, partial(self._resume, work))
                 return
-            result = table[number](*args)
+            result = threads.run_in_copy(self._master._context, table[number], args)
         except Exception as error:
             self.conclude(peer, reply, None, error)
             return

@@ -5,7 +5,7 @@ from libc.stdint cimport uint64_t
 cpdef double now() noexcept
 cpdef double coarse_now() noexcept
 cpdef run_signal_handlers()
-cpdef run_in_copy(context, fn, argument)
+cpdef run_in_copy(context, fn, args)
 cpdef returning(value)
 
 @cython.final

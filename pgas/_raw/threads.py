@@ -44,9 +44,9 @@ def run_signal_handlers() -> None:
     """For a compiled loop that may last. The interpreter does this by itself."""
 
 
-def run_in_copy(context: Context, fn: Callable[[Any], object], argument: Any) -> None:
-    """Call `fn(argument)` in a copy of `context`."""
-    context.copy().run(fn, argument)
+def run_in_copy(context: Context | None, fn: Callable[..., T], args: tuple[Any, ...]) -> T:
+    """Call `fn(*args)` in a copy of `context`, if there is one."""
+    return fn(*args) if context is None else context.copy().run(fn, *args)
 
 
 def returning(value: T) -> Generator[Any, None, T]:

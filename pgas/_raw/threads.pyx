@@ -86,11 +86,13 @@ cpdef run_signal_handlers():
     PyErr_CheckSignals()
 
 
-cpdef run_in_copy(context, fn, argument):
+cpdef run_in_copy(context, fn, args):
+    if context is None:
+        return fn(*args)
     copy = PyContext_Copy(context)
     PyContext_Enter(copy)
     try:
-        fn(argument)
+        return fn(*args)
     finally:
         PyContext_Exit(copy)
 

@@ -89,6 +89,13 @@ async def test_a_handler_cannot_change_the_context_of_a_task_that_waits():
     assert setting.get() == "unset"
 
 
+@everywhere
+async def test_a_handler_cannot_change_the_context_of_the_next():
+    pgas.rpc_ff(right(), lambda: setting.set("by a handler") and None)
+    pgas.rpc_ff(right(), lambda: None)
+    assert await pgas.rpc(right(), lambda: setting.get()) == "unset"
+
+
 CONTEXT = """
     import contextvars, pgas, trio
     setting = contextvars.ContextVar("setting", default="unset")
@@ -124,17 +131,23 @@ def test_handlers_see_the_context_of_main_whether_it_polls_or_has_parked(transpo
 
 def test_a_submodule_that_only_the_sender_imported_is_found():
     program = """
-        import pgas, wsgiref
+        import email, logging, pgas, wsgiref
+        def helper():
+            return email.headerregistry.Address("b").display_name
+        def wrapped(fn):
+            return lambda: fn()
         def named():
             return wsgiref.util.guess_scheme({})
         async def main():
             if pgas.rank_me() == 0:
-                import xml.dom.minidom, wsgiref.util
+                import xml.dom.minidom, wsgiref.util, email.headerregistry, logging.config
+                print(await pgas.rpc(1, lambda: helper()), end=" ")
+                print(await pgas.rpc(1, wrapped(lambda: logging.config.valid_ident("c"))), end=" ")
                 text = await pgas.rpc(1, lambda: xml.dom.minidom.Element("a").tagName)
                 print(text, await pgas.rpc(1, named))
         pgas.run(main)
     """
-    assert run_job(program).succeeded().lines == ["a http"]
+    assert run_job(program).succeeded().lines == ["b True a http"]
 
 
 def test_a_profiled_script_has_one_set_of_globals(tmp_path):
