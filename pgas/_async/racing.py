@@ -31,7 +31,7 @@ def as_completed(futures: Iterable[Future[A]]) -> AsyncIterator[Future[A]]:
         raise TypeError("as_completed takes a list of futures, not one future")
     given = tuple(futures)
     require_futures("as_completed", given)
-    return _Arrivals(given)
+    return _InOrderOfArrival(given)
 
 
 class _Race:
@@ -70,27 +70,41 @@ def _read(loser: Future[Any]) -> None:
 
 
 class _Arrivals:
+    """What the futures' callbacks hold, so that they do not keep the iterator alive."""
+
+    def __init__(self) -> None:
+        self.ready: deque[Future[Any]] = deque()
+        self.signal = future.make_future()
+
+    def arrive(self, given: Future[Any]) -> Future[Any]:
+        self.ready.append(given)
+        return self.signal._set(None)
+
+
+class _InOrderOfArrival:
     def __init__(self, futures: tuple[Future[Any], ...]) -> None:
         self._left = len(futures)
-        self._ready: deque[Future[Any]] = deque()
-        self._signal = future.make_future()
+        self._unseen = set(futures)
+        self._arrivals = _Arrivals()
         for given in futures:
-            given._when_ready(self._arrive)
+            given._when_ready(self._arrivals.arrive)
 
-    def _arrive(self, given: Future[Any]) -> Future[Any]:
-        self._ready.append(given)
-        return self._signal._set(None)
+    def __del__(self) -> None:
+        for given in self._unseen:
+            given._unwatch(self._arrivals.arrive)
 
-    def __aiter__(self) -> _Arrivals:
+    def __aiter__(self) -> _InOrderOfArrival:
         return self
 
     async def __anext__(self) -> Future[Any]:
+        arrivals = self._arrivals
         while self._left:
-            if not self._ready and self._signal.ready():
-                self._signal = future.pending(persona.this_thread().current, "as_completed")
+            if not arrivals.ready and arrivals.signal.ready():
+                arrivals.signal = future.pending(persona.this_thread().current, "as_completed")
                 continue  # One may have come meanwhile, on another thread.
-            await self._signal
-            if self._ready:
+            await arrivals.signal
+            if arrivals.ready:
                 self._left -= 1
-                return self._ready.popleft()
+                self._unseen.discard(given := arrivals.ready.popleft())
+                return given
         raise StopAsyncIteration

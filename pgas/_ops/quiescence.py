@@ -7,6 +7,7 @@ Two equal ones in a row do: counters only grow, so nothing happened anywhere bet
 
 from __future__ import annotations
 
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -17,6 +18,7 @@ from numpy.typing import NDArray
 from .._async.future import Future, pending
 from .._async.persona import this_thread
 from .._async.progress import background_progress, until
+from .._async.wakeup import WakeupFd
 from .._comm.engine import Engine, opened
 from .._comm.rpc_server import in_async_handler
 from .._errors import ProgressError
@@ -154,8 +156,10 @@ class _Rounds:
                     await self._pause(standing)
             if not _is_balanced(self._last):
                 # Not for ever: a rank that is stuck must still take part, for that to be noticed.
-                with trio.move_on_after(_LONGEST_PAUSE):
-                    await until(lambda: not self._is_busy())
+                await until(partial(self._is_ready, monotonic() + _LONGEST_PAUSE))
+
+    def _is_ready(self, latest: float) -> bool:
+        return not self._is_busy() or monotonic() >= latest
 
     async def _pause(self, standing: bool) -> None:
         here, (_, _, active, handlers) = self._here, self._last
@@ -167,8 +171,10 @@ class _Rounds:
         if self._leaving and still > _GRACE:
             here.registry.abandon()
         await here.membership.deadlocks.between_rounds()
+        timer = WakeupFd(here)  # Not trio's clock, which a test may have stopped.
+        timer.wake_in(min(unchanged / 4, _LONGEST_PAUSE))
         async with background_progress():
-            await trio.sleep(min(unchanged / 4, _LONGEST_PAUSE))
+            await trio.lowlevel.wait_readable(timer.fileno())
 
 
 def _is_balanced(totals: list[int]) -> bool:

@@ -3,6 +3,7 @@
 import gc
 import sys
 import time
+import weakref
 
 import pytest
 import trio
@@ -122,3 +123,34 @@ def test_until_goes_on_looking_under_a_frozen_clock():
             return trio.current_time()
 
     assert trio.run(main, clock=trio.testing.MockClock()) == 0
+
+
+finished = []
+
+
+async def finish_later():
+    await trio.to_thread.run_sync(time.sleep, 0.1)  # Long enough for a pause between rounds.
+    finished.append(True)
+
+
+def test_a_job_with_work_left_ends_under_a_frozen_clock():
+    async def main():
+        async with pgas.init():
+            pgas.rpc_ff(0, finish_later)
+
+    trio.run(main, clock=trio.testing.MockClock())
+    assert finished == [True]
+
+
+@alone
+async def test_as_completed_keeps_nothing_of_a_loop_that_was_left():
+    class Value:
+        pass
+
+    never, early = Promise().get_future(), pgas.make_future(Value())
+    kept = weakref.ref(early.result())
+    async for _ in pgas.as_completed([never, pgas.make_future(), early]):
+        break
+    del early
+    gc.collect()
+    assert kept() is None
