@@ -143,3 +143,23 @@ def test_the_spmd_tests_pass_on_the_transport(cluster, transport, ranks, hosts):
     assert done.status == 0, done.stdout + done.stderr
     passed = int(re.search(r"(\d+) passed", done.stdout)[1])
     assert int(re.search(r"(\d+) tests ran over MPI", done.stdout)[1]) >= passed
+
+
+@transports
+def test_a_forked_child_ends_without_finalizing_mpi(cluster, env):
+    cluster.mpiexec(
+        """
+        import os, sys, pgas
+
+        async def main():
+            for status in 0, 3:
+                if not (child := os.fork()):
+                    sys.exit(status)
+                assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == status
+            await pgas.barrier()
+
+        pgas.run(main)
+        """,
+        2,
+        env=env,
+    ).succeeded()

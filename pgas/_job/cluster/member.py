@@ -46,6 +46,7 @@ class Member(Bootstrap):
         self._job = 0  # The number of the open job, or else of the next.
         self._in_job = False
         self._abandoned_by: BaseException | None = None  # What ended the last job, if it failed.
+        self._child_ended_by: BaseException | None = None  # In a forked child.
         self._fatal: Failure | None = None
         self._is_cause = False
         settings = _settings.load()
@@ -90,7 +91,9 @@ class Member(Bootstrap):
         self._in_job = False
 
     def abandon(self, error: BaseException) -> None:
-        if self._tree is not None and self._in_job and os.getpid() == self._pid:
+        if os.getpid() != self._pid:
+            self._child_ended_by = error
+        elif self._tree is not None and self._in_job:
             self._abandoned_by = error
             self.leave()
             self._tree.abandon(self._job - 1, _failure(self.rank, error))
@@ -129,6 +132,7 @@ class Member(Bootstrap):
         self, kind: type[BaseException], error: BaseException, trace: TracebackType | None
     ) -> None:
         if os.getpid() != self._pid or sys.flags.inspect or hasattr(sys, "ps1"):
+            self._child_ended_by = error
             self._excepthook(kind, error, trace)
         else:
             self._die_of(error)
@@ -149,6 +153,10 @@ class Member(Bootstrap):
 
     def _at_exit(self) -> None:
         if os.getpid() != self._pid:
+            # mpi4py would go on to MPI_Finalize, on the parent's connections, and hang both.
+            if (error := self._child_ended_by) and "mpi4py.MPI" in sys.modules:
+                is_success = isinstance(error, SystemExit) and not error.code
+                _exit(0 if is_success else _failure(self.rank, error).status)
             return
         if isinstance(self._abandoned_by, SystemExit) and self._abandoned_by.code:
             self._die_of(self._abandoned_by)  # No hook is called for this one.
