@@ -33,9 +33,9 @@ def whereabouts() -> str:
             while len(stack) > 1 and stack[0].filename == threading.__file__:  # How it started.
                 del stack[0]
             text += "".join(stack.format())
-    if waiting := sys.modules.get("pgas._job.waiting"):
+    if describe := getattr(sys.modules.get("pgas._job.waiting"), "describe", None):
         try:
-            text += waiting.describe()
+            text += describe()
         except Exception as error:  # The rank runs on meanwhile; its stacks are still of use.
             text += f"Its tasks could not be listed: {error!r}"
     return text

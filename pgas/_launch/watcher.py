@@ -11,6 +11,7 @@ import faulthandler
 import os
 import signal
 import sys
+import threading  # noqa: F401  (it takes whichever thread imports it first for the main one)
 from collections.abc import Callable
 from contextlib import suppress
 
