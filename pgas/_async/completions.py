@@ -103,6 +103,9 @@ class _LocalEvent:
     def __repr__(self) -> str:
         return f"pgas.{EVENT_NAMES[self._event]}_cx"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._event,)
+
     def as_future(self) -> Completions:
         """The call returns a future, ready no sooner than the next user-level progress."""
         return self._future

@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 
 import trio
 
-from .._async import future
+from .._async import future, job
 from .._async.future import Future
 from .._async.persona import this_thread
 from .._async.progress import until
@@ -38,7 +38,7 @@ FAIL_AFTER = 3.0
 REPORT_AFTER = 30.0
 """Seconds of standstill before one that cannot be proved is printed."""
 
-_LOOK, _DRAIN, _CONFIRM = range(3)
+_LOOK, _DRAIN, _CONFIRM, _GIVE_UP = range(4)
 _MOST_SHOWN = 16
 
 
@@ -120,8 +120,15 @@ class DeadlockDetector:
         if question == _DRAIN:
             self._traffic = self._inspector.traffic()
             self._waves.drain(partial(reply, None))
+        elif question == _GIVE_UP:
+            self._when_waiting(partial(self._give_up, reply))
         else:
             self._when_waiting(lambda: reply(self._look(question == _CONFIRM)))
+
+    def _give_up(self, reply: Callable[[Any], None]) -> None:
+        if answers := _standing_still([self._look(True)]):
+            self._here.fail(_deadlock(answers))
+        reply(None)
 
     def _look(self, confirming: bool) -> tuple[Any, ...] | None:
         here, inspector = self._here, self._inspector
@@ -195,9 +202,12 @@ class DeadlockDetector:
             self._spoiled += 1
             self._go_on()
         elif not any(answer.unseen for answer in answers):
-            headline = "every rank waits, nothing is in flight, and nothing else can end a wait"
-            self._here.fail(DeadlockError(f"{headline}\n{_report(answers)}"))
-            self._start_over()  # A pool's job outlives the failure.
+            if job.interceptor and not answers[0].waits:
+                # In a pool a failure ends only its own rank's work, and this one has none.
+                self._ask(_GIVE_UP, lambda _: self._start_over())
+            else:
+                self._here.fail(_deadlock(answers))
+                self._start_over()  # A pool's job outlives the failure.
         else:
             if self._is_time_to_report():
                 self._reported = True
@@ -220,6 +230,11 @@ def _standing_still(replies: list[Any]) -> list[_Answer]:
 
 def _state(answers: list[_Answer]) -> list[tuple[int, int, int]]:
     return [(answer.rank, answer.activity, answer.waits) for answer in answers]
+
+
+def _deadlock(answers: list[_Answer]) -> DeadlockError:
+    headline = "every rank waits, nothing is in flight, and nothing else can end a wait"
+    return DeadlockError(f"{headline}\n{_report(answers)}")
 
 
 def _report(answers: list[_Answer]) -> str:

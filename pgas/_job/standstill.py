@@ -191,7 +191,10 @@ def _signal_handlers() -> Iterator[str]:
         handler: object = signal.getsignal(number)
         if isinstance(handler, InterruptGuard):
             handler = handler._handler
-        if not callable(handler) or handler is signal.default_int_handler:
+        if not callable(handler) or (number, handler) == (
+            signal.SIGINT,
+            signal.default_int_handler,
+        ):
             continue
         if not str(getattr(handler, "__module__", "")).startswith(_OWN_HANDLERS):
             yield f"the handler of {getattr(number, 'name', number)}"

@@ -137,7 +137,10 @@ async def _work(
 def _bar(counters: GlobalPtr, total: int) -> Iterator[Callable[[], None]]:
     from tqdm import tqdm
 
-    with tqdm(total=total, desc="parallel_map", miniters=0) as bar:
+    class Bar(tqdm):  # type: ignore[misc]
+        monitor_interval = 0  # That thread would outlive it, and might seem able to end a wait.
+
+    with Bar(total=total, desc="parallel_map", miniters=0) as bar:
 
         def show() -> None:
             bar.update(int(counters.local()[1]) - bar.n)

@@ -88,3 +88,14 @@ def test_a_global_is_sent_again_only_once_it_has_changed(tmp_path):
         pool.submit(time.sleep, 600)
     """
     assert all_gone(re.findall(r"\d+", run_script(tmp_path, script).succeeded().stdout))
+
+
+def test_the_names_of_pgas_may_be_globals(tmp_path):
+    script = """
+        from pgas import Pool, operation_cx, remote_cx, source_cx
+
+        with Pool(1) as pool:
+            print(*pool.run(lambda: repr([source_cx, operation_cx, remote_cx])))
+    """
+    expected = "[pgas.source_cx, pgas.operation_cx, pgas.remote_cx]"
+    assert run_script(tmp_path, script).succeeded().lines == [expected]

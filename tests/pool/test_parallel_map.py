@@ -65,3 +65,5 @@ async def test_rank_0_shows_the_progress(monkeypatch, tmp_path):
         monkeypatch.undo()
         screen.seek(0)
         assert ("7/7" in screen.read()) == (pgas.rank_me() == 0)
+    # A thread that was left would keep deadlocks from being proved.
+    assert not any("tqdm" in type(each).__module__ for each in threading.enumerate())

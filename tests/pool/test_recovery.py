@@ -187,6 +187,19 @@ def test_a_deadlock_fails_the_call(pools):
     assert pool.run(pgas.reduce_all, 1) == [2, 2]
 
 
+def test_a_deadlock_fails_a_task_while_rank_0_is_idle(pools, tmp_path):
+    async def task():
+        (tmp_path / str(pgas.rank_me())).touch()
+        await pgas.until((tmp_path / str(1 - pgas.rank_me())).exists)  # Each rank takes one.
+        return await pgas.Promise().get_future() if pgas.rank_me() else 0
+
+    pool = pools(2)
+    tasks = [pool.submit(task) for _ in range(2)]
+    failures = {type(each.exception(60)) for each in tasks}
+    assert failures == {type(None), pgas.DeadlockError}
+    assert pool.run(pgas.reduce_all, 1) == [2, 2]
+
+
 def test_a_race_fails_the_call():
     async def write(in_turn):
         cell = await pgas.broadcast(pgas.new_array(4))
