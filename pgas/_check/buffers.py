@@ -76,6 +76,10 @@ class Buffers:
             self._outs.discard(loan)
             loan.check()
 
+    def forget(self, outs: Sequence[Loan]) -> None:
+        """As `give_back`, for those that the library may have written to."""
+        self._outs.difference_update(outs)
+
     def require_free(self, array: Array, call: str) -> None:
         """Report it if any of `array` is the `out` of an operation that is not complete."""
         if not self._outs or not array.size:

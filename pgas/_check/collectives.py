@@ -78,12 +78,12 @@ class Collectives:
                         rank.send(peer, "contribution", key, clock)
         needed = [group.ranks[each] for each in _contributors(name, root, group.size, group.me)]
         gate = _Gate(rank, c.completion, partial(self._collect, key, needed), sources)
-        gate.outs = outs
+        gate.outs, gate.forget = [loan.array for loan in outs], partial(self._forget, outs)
         gate.is_told = bool(cx._remote) or futures.calls_back(cx, OPERATION)
         c.completion = gate
         return futures.proxies(engine, cx, result, nothing, nothing, gate.learn)
 
-    def _borrow(self, c: Collective) -> tuple[list[Loan], list[Array]]:
+    def _borrow(self, c: Collective) -> tuple[list[Loan], list[Loan]]:
         """Returns the sources that must not change, and the `out`s that it has poisoned."""
         given, knowledge = vars(self._given), self._rank.knowledge
         values, outs = given.pop("values", []), given.pop("outs", [])
@@ -95,15 +95,18 @@ class Collectives:
                 self._buffers.require_free(np.asarray(array), call)
                 self._direct.use(array, writes, knowledge.now(), knowledge.clock, call)
         values, outs = [*map(np.asarray, values)], [*map(np.asarray, outs)]
-        poisoned = [out for out in outs if not any(np.may_share_memory(out, v) for v in values)]
-        for out in poisoned:
-            poison(out)
+        apart = [out for out in outs if not any(np.may_share_memory(out, v) for v in values)]
+        poisoned = [self._buffers.out(out, call) for out in apart]
         sources = [
             self._buffers.source(value, call)
             for value in (values if c.borrows else [])
             if value.nbytes >= _LARGE and not any(np.may_share_memory(o, value) for o in outs)
         ]
         return sources, poisoned
+
+    def _forget(self, outs: list[Loan]) -> None:
+        with self._rank.engine.lock:
+            self._buffers.forget(outs)
 
     def _on_contribution(self, peer: int, key: tuple[int, int], clock: Clock) -> None:
         self._arrived.setdefault(key, {})[peer] = clock
@@ -130,6 +133,8 @@ class _Gate(Completion):
         self._rank, self.inner, self._collect, self._sources = rank, inner, collect, sources
         self._clock = EMPTY
         self.outs: list[Array] = []
+        self.forget = nothing
+        """Lets other calls have the `outs`."""
         self.is_told = False
         """Whether something hears of its end without waiting for a future."""
 
@@ -157,6 +162,7 @@ class _Gate(Completion):
         self._succeed(value)
 
     def _succeed(self, value: Any) -> None:
+        self.forget()
         self._check_sources()
         self._clock = self._collect(True)
         if self.is_told:
@@ -165,10 +171,12 @@ class _Gate(Completion):
         self.inner._succeed(value)
 
     def _failed(self, error: BaseException) -> None:
+        self.forget()
         self._clock = self._collect(False)
         self.inner._failed(error)
 
     def _fail(self, error: BaseException) -> None:
         """An op or a value has failed, once every contribution was in."""
+        self.forget()
         self._clock = self._collect(self._rank.is_active())
         self.inner._fail(error)

@@ -47,6 +47,7 @@ class Delayed(Operation):
         """A copy's get has no `completion`. `call` is such as "rput on rank 0 (halo.py:14)"."""
         self.queue, self.transfer, self.completion, self.call = queue, transfer, completion, call
         self.load, self.ordered = _COST + transfer.nbytes, False
+        self.is_get = isinstance(transfer, Get)
         self._rank = queue.rank
         self._allocation = allocation
         self.sources: list[Array] = []

@@ -86,10 +86,12 @@ class Queue:
         return {self.effects: (2 * count, 0), self.results: (count, 0)}
 
     def buffers_clock(self) -> Clock:
-        """That of all so far being done with this rank's arrays."""
+        """That of all so far being done with this rank's arrays. A get is then over altogether."""
         base = self.rank.knowledge.clock.get(self.effects, (0, 0))[0] // 2
         sources = ((1 << 2 * (self.count - base)) - 1) // 3  # Every other bit.
-        return {self.effects: (2 * base, sources), self.results: (self.count, 0)}
+        clock = {self.effects: (2 * base, sources), self.results: (self.count, 0)}
+        gets = [each.effect for each in self._unknown if each.is_get]
+        return clocks.including(clock, *gets)
 
     def complete(self) -> int:
         """How many are complete, with all before them."""

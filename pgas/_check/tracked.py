@@ -64,7 +64,7 @@ class SharedArray(np.ndarray):
             _touch(inputs[0], True, _key(inputs[1]))
             inputs = inputs[2:]
         for array in _among(inputs):
-            _touch(array, False, _masked(array, where))
+            _touch(array, False, _masked(array, True if method == "outer" else where))
         for out in _among(outs):
             _touch(out, True, _masked(out, where if method == "__call__" else True))
         if not outs:
@@ -74,6 +74,8 @@ class SharedArray(np.ndarray):
         return tuple(results) if len(outs) > 1 else results[0]
 
     def __array_function__(self, func: Any, types: Any, args: Any, keywords: Any) -> Any:
+        if next(_among([*args, *keywords.values()]), None) is None:  # It is in a deque, say.
+            return super().__array_function__(func, types, args, keywords)
         return _call(func, func.__name__, args, keywords)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
@@ -184,6 +186,8 @@ def _call(func: Any, name: str, args: Any, keywords: dict[str, Any], method: boo
         _touch_diagonal(*args, **keywords)
     elif name in _STORES:
         _touch_stored(func, given[0][0], _STORES[name], list(bare), bare_keywords)
+        if "where" in keywords and len(args) > 1 and isinstance(args[1], SharedArray):
+            _touch(given.pop(1)[0], False, _masked(args[1], keywords["where"]))
     elif "where" in keywords and args and isinstance(args[0], SharedArray):
         _touch(args[0], False, _masked(args[0], keywords["where"]))
     elif method and name in _IN_PLACE:
@@ -218,6 +222,8 @@ def _touch_all(result: Any, given: list[tuple[Any, Any]], first: int = 1) -> Any
 def _touch_picked(func: Any, array: Any, position: int, args: Any, keywords: Any) -> None:
     if isinstance(array, SharedArray) and array.size:
         numbers = np.arange(1, array.size + 1).reshape(array.shape)  # 0 is what `diag` pads with.
+        if func.__name__ == "take" and len(args) == 5:
+            keywords = {**keywords, "mode": args[4]}
         args = [*args[:position], numbers, *args[position + 1 : position + 3]]
         if func.__name__ == "item":
             args[1:] = [tuple(args[1:])] if len(args) > 2 else args[1:]

@@ -571,6 +571,24 @@ async def flush_and_not_flush_local(w, ok):
 
 
 @both("sync")
+async def flush_local_ends_a_get(w, ok):
+    if w.me == 0:
+        async with w.win.lock(1):
+            w.win.get(w.win[1], w.out)
+            if ok:
+                await w.win.flush_local(1)
+            w.win.put(w.ones, w.win[1])
+
+
+@both("conflict")
+async def out_of_a_collective_given_again(w, ok):
+    first = pgas.reduce_all(w.ones, out=w.out)
+    if ok:
+        await first
+    await pgas.when_all(first, pgas.reduce_all(w.ones, out=w.out))
+
+
+@both("sync")
 async def flush_local_frees_buffers(w, ok):
     if w.me == 0:
         async with w.win.lock_all():
