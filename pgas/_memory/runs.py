@@ -141,7 +141,7 @@ def _from_pointer(call: str, base: Any, moves: Any) -> tuple[GlobalPtr, _Numbers
     before = (start._offset - start._allocation[0]) // raw.itemsize(start._dtype)
     for move in (low, top):
         if not -before <= move <= start._count:
-            raise IndexError(f"{call} has a start of {move} from {start._position('leaves')}")
+            raise IndexError(f"{call}: a start of {move} from {start._position('leaves')}")
     return start + low, np.array(exact, _INT64) - low, top - low
 
 

@@ -24,6 +24,8 @@ def require_color(color: Hashable) -> None:
 
 def are_equal(own: Any, theirs: Any) -> bool:
     """A class defined in a function is another on each rank, so it is known here by its name."""
+    if isinstance(own, tuple) != isinstance(theirs, tuple):  # numpy would compare each item.
+        return False
     if own == theirs:
         return True
     if type(own) in (int, str) or type(theirs) in (int, str) or theirs is None:
