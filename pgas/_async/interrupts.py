@@ -59,14 +59,21 @@ class InterruptGuard:
 
 
 def _is_in_a_step(frame: FrameType | None) -> bool:
-    while frame is not None and _package_of(frame) in sys.stdlib_module_names:
-        frame = frame.f_back  # It works for whoever called it.
+    while frame is not None and _works_for_its_caller(frame):
+        frame = frame.f_back
     if frame is None:
         return False
     if _package_of(frame) in ("trio", "outcome"):  # Outside a callback, trio looks after itself.
         return this_thread().in_callback
     code = frame.f_code
     return code.co_filename.startswith(LIBRARY) and code.co_name not in _BETWEEN_STEPS
+
+
+def _works_for_its_caller(frame: FrameType) -> bool:
+    package = _package_of(frame)
+    # Such as the constructor of a named tuple or a dataclass.
+    is_generated = frame.f_code.co_filename == "<string>" and package != "__main__"
+    return is_generated or package in sys.stdlib_module_names or package in ("numpy", "cloudpickle")
 
 
 def _package_of(frame: FrameType) -> str:
