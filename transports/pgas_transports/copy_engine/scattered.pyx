@@ -231,6 +231,8 @@ cdef void copy_runs(
     cdef Py_ssize_t i, nbytes
     for i in range(count):
         nbytes = length[i] * itemsize
+        if not nbytes:  # Its start may be anything.
+            continue
         if storing:
             pgas_move(memory + start[i], packed, nbytes)
         else:
