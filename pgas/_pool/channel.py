@@ -47,6 +47,8 @@ DATAGRAM: Final = 1 << 15
 _HEADER: Final = struct.Struct("<BQI")  # Kind, number, and how many parts; then the size of each.
 _CHUNK: Final = 1 << 16
 _MOST_PIECES: Final = 64
+_IN_FLIGHT: Final = 1 << 20
+"""Enough that both ends of a large part copy at once. The kernel may grant less."""
 
 
 class Message(NamedTuple):
@@ -61,6 +63,7 @@ class Channel:
 
     def __init__(self, end: socket.socket) -> None:
         end.setblocking(False)
+        end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _IN_FLIGHT)
         self.socket = end
         self.inbox: deque[Message] = deque()
         self._unsent: deque[Any] = deque()
